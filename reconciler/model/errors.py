@@ -1,0 +1,17 @@
+"""Failures, named by their cure."""
+
+
+class UserError(Exception):
+    """The user can mend this. The message says how, and no traceback is shown."""
+
+
+class Unreachable(UserError):
+    """The source could not be read just now. Time may mend it."""
+
+
+class Unsettled(Unreachable):
+    """A file changed while it was being read. Reading again will mend it."""
+
+
+class ToolError(Exception):
+    """A call failed. The message goes to the caller, so it holds no secret and no filled template."""

@@ -1,0 +1,24 @@
+"""Every stated limit. docs/limits.md is the users' copy."""
+
+MIB = 1024 * 1024
+
+MANIFEST_BYTES = 8 * MIB
+WIDGET_BYTES = 8 * MIB
+WIDGET_WARNING_BYTES = 1 * MIB
+RESOURCE_BYTES = 16 * MIB
+REPLY_BYTES = 16 * MIB
+REVISION_BYTES = 512 * MIB
+REQUEST_BYTES = 4 * MIB
+
+YAML_DEPTH = 100
+YAML_NODES = 2_000_000
+YAML_TEXT = 64 * MIB
+
+TOOLS = 50_000
+LISTENERS = 10_000
+PAGE_BYTES = 900_000
+FALLBACK_COMMITS = 50
+
+
+def mebibytes(size: int) -> str:
+    return f"{size // MIB} MiB"

@@ -1,0 +1,129 @@
+"""What is served: one immutable snapshot for each revision.
+
+These values compare by identity. Whatever a revision leaves alone is the same object in the next
+snapshot, so a plan passes over it at once, and what it has worked out lazily is kept.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from reconciler.model.backend import Backend
+from reconciler.model.caller import Caller
+from reconciler.model.schema import Parameters, Validator
+from reconciler.model.template import Text
+from reconciler.model.values import Json, canonical
+
+ListName = Literal["tools", "resources", "prompts"]
+LIST_NAMES: tuple[ListName, ...] = ("tools", "resources", "prompts")
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    listing: Json
+    """Its entry in a list, in wire shape."""
+    scopes: frozenset[str]
+
+    def visible_to(self, caller: Caller) -> bool:
+        return caller.has(self.scopes)
+
+    @property
+    def order(self) -> tuple[str, str]:
+        return self.listing["name"], self.listing.get("uri", "")
+
+    @cached_property
+    def listed_size(self) -> int:
+        return len(canonical(self.listing))
+
+
+@dataclass(frozen=True, eq=False)
+class Tool(Item):
+    backend: Backend | None
+    """None for a function that only RaisinDB can run: it is rendered, but never served."""
+    text: Text | None
+    timeout: float
+
+    @cached_property
+    def parameters(self) -> Parameters:
+        return Parameters(self.listing["inputSchema"])
+
+    @cached_property
+    def input_validator(self) -> Validator:
+        return Validator(self.listing["inputSchema"])
+
+    @cached_property
+    def output_validator(self) -> Validator | None:
+        return Validator(self.listing["outputSchema"]) if "outputSchema" in self.listing else None
+
+
+@dataclass(frozen=True, eq=False)
+class Resource(Item):
+    content: str | bytes
+    digest: str
+    """Of all that a read returns."""
+
+
+@dataclass(frozen=True, eq=False)
+class Widget(Resource):
+    """One HTML file under one policy. Neither its listing nor its content holds the server's origin."""
+
+    content: str
+    audience: frozenset[frozenset[str]]
+    """The scopes of each tool that binds it. `scopes` are those of the tool that needs the fewest."""
+
+    def visible_to(self, caller: Caller) -> bool:
+        return any(map(caller.has, self.audience))
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt(Item):
+    text: Text
+
+
+@dataclass(frozen=True, eq=False)
+class Server:
+    name: str
+    title: str | None
+    version: str | None
+    instructions: str | None
+    public: bool
+    scopes: frozenset[str]
+    vars: Mapping[str, str]
+    tools: Mapping[str, Tool]
+    resources: Mapping[str, Resource]
+    widgets: Mapping[str, Sequence[Widget]]
+    """By URI without a digest. One file has a widget for each policy that it is bound with."""
+    prompts: Mapping[str, Prompt]
+
+    def admits(self, caller: Caller) -> bool:
+        return (self.public or not caller.public_only) and caller.has(self.scopes)
+
+    def listed(self, name: ListName) -> Sequence[Item]:
+        """A whole list, sorted by name."""
+        if name not in self._sorted:
+            items: list[Item] = list(getattr(self, name).values())
+            if name == "resources":
+                items += [widget for widgets in self.widgets.values() for widget in widgets]
+            self._sorted[name] = sorted(items, key=lambda item: item.order)
+        return self._sorted[name]
+
+    def readable(self, uri: str, caller: Caller) -> Resource | None:
+        """The current resource or widget at exactly this URI, if the caller may read it."""
+        bound = self.widgets.get(unversioned(uri), ())
+        found = [self.resources.get(uri), *(widget for widget in bound if widget.listing["uri"] == uri)]
+        return next((r for r in (*found, *self.widgets.get(uri, ())) if r and r.visible_to(caller)), None)
+
+    @cached_property
+    def _sorted(self) -> dict[ListName, list[Item]]:
+        return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    revision: str = ""
+    servers: Mapping[str, Server] = field(default_factory=dict)
+
+
+def unversioned(uri: str) -> str:
+    return uri.partition("?v=")[0]

@@ -1,0 +1,137 @@
+"""`${…}` templates: parsed once from a manifest, bound to vars once, then filled for each call."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Final, NamedTuple
+
+from reconciler.model.values import as_text
+
+ABSENT: Final[Any] = object()
+
+_TOKEN = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
+_REF = re.compile(r"\s*([A-Za-z0-9_]+)((?:\.[A-Za-z0-9_-]+)*)(:path)?\s*")
+
+
+class Ref(NamedTuple):
+    source: str
+    path: tuple[str, ...]
+    keeps_slashes: bool = False
+
+    @property
+    def name(self) -> str:
+        """The var, secret or top-level argument. Empty for all of a source, as in `${args}`."""
+        return self.path[0] if self.path else ""
+
+    def __str__(self) -> str:
+        return "${" + ".".join((self.source, *self.path)) + (":path}" if self.keeps_slashes else "}")
+
+
+Lookup = Callable[[Ref], Any]
+"""Gives a reference's value, or ABSENT."""
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    """Text with at least one reference. Text with none is a plain `str`."""
+
+    parts: tuple[str | Ref, ...]
+
+    def __str__(self) -> str:
+        return "".join(map(str, self.parts))
+
+
+Text = str | Template
+
+
+def parse(text: str) -> Text:
+    if "${" not in text:
+        return text
+    parts: list[str | Ref] = []
+    end = 0
+    for token in _TOKEN.finditer(text):
+        parts.append(text[end : token.start()])
+        end = token.end()
+        if token[0] == "$${":
+            parts.append("${")
+        elif token[2] and (ref := _REF.fullmatch(token[1])):
+            parts.append(Ref(ref[1], tuple(ref[2].split(".")[1:]), bool(ref[3])))
+        else:
+            raise ValueError(f"{token[0][:40]!r} is not a template; write ${{args.name}}, or $${{ for a literal ${{")
+    return join([*parts, text[end:]])
+
+
+def join(parts: list[str | Ref]) -> Text:
+    merged: list[str | Ref] = []
+    literal: list[str] = []
+    for part in parts:
+        if isinstance(part, str):
+            literal.append(part)
+        else:
+            merged += ("".join(literal), part)
+            literal = []
+    if not merged:
+        return "".join(literal)
+    return Template(tuple(part for part in (*merged, "".join(literal)) if part))
+
+
+def parts_of(text: Text) -> tuple[str | Ref, ...]:
+    return (text,) if isinstance(text, str) else text.parts
+
+
+def refs(value: Any) -> Iterator[Ref]:
+    if isinstance(value, Template):
+        yield from (part for part in value.parts if isinstance(part, Ref))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from refs(item)
+
+
+def bind(value: Any, variables: Mapping[str, str]) -> Any:
+    """Turn vars into literal text, which is never read as a template again. An unset var stays as written."""
+    if isinstance(value, Template):
+        return join(
+            [
+                variables.get(part.name, str(part)) if isinstance(part, Ref) and part.source == "var" else part
+                for part in value.parts
+            ]
+        )
+    if isinstance(value, dict):
+        return {key: bind(item, variables) for key, item in value.items()}
+    if isinstance(value, list):
+        return [bind(item, variables) for item in value]
+    return value
+
+
+def fill(value: Any, lookup: Lookup) -> Any:
+    """Fill a JSON value. A string that is one reference takes its type; one that lacks a value is dropped."""
+    if isinstance(value, Template):
+        filled = [lookup(part) if isinstance(part, Ref) else part for part in value.parts]
+        if len(filled) == 1:
+            return filled[0]
+        return ABSENT if any(item is ABSENT for item in filled) else "".join(map(_words, filled))
+    if isinstance(value, dict):
+        return {key: item for key, raw in value.items() if (item := fill(raw, lookup)) is not ABSENT}
+    if isinstance(value, list):
+        return [item for raw in value if (item := fill(raw, lookup)) is not ABSENT]
+    return value
+
+
+def fill_text(text: Text, lookup: Lookup) -> str:
+    """Fill prose, in which a missing value is empty."""
+    return "".join(_words(lookup(part)) if isinstance(part, Ref) else part for part in parts_of(text))
+
+
+def reach(value: Any, path: tuple[str, ...]) -> Any:
+    for step in path:
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and step.isdigit() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return ABSENT
+    return value
+
+
+def _words(value: Any) -> str:
+    return "" if value is ABSENT or value is None else as_text(value)

@@ -1,0 +1,63 @@
+"""Small operations on plain values."""
+
+import dataclasses
+import difflib
+import hashlib
+import json
+import re
+from collections.abc import Collection
+from typing import Any
+
+Json = dict[str, Any]
+
+_DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)?")
+_SECONDS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600}
+_MOST_CANDIDATES = 200  # Comparing every wrong name with every right one would be quadratic.
+
+
+def canonical(value: Any) -> str:
+    """JSON that is equal exactly when the meaning is. Python's `==` would take `true` for `1`."""
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=_fields)
+
+
+def _fields(value: Any) -> Json:
+    return {f"${field.name}": getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def digest(data: str | bytes) -> str:
+    return hashlib.sha256(data.encode(errors="surrogateescape") if isinstance(data, str) else data).hexdigest()
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, and any other value as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def seconds(duration: str) -> float:
+    match = _DURATION.fullmatch(duration)
+    if not match or not 0 < (result := float(match[1]) * _SECONDS[match[2]]) < 1e9:
+        raise ValueError("expected a duration above zero: seconds, or 500ms, 30s, 2m")
+    return result
+
+
+def nearest(word: str, candidates: Collection[str], cutoff: float = 0.6) -> str | None:
+    if len(candidates) > _MOST_CANDIDATES:
+        return None
+    by_folded = {candidate.lower(): candidate for candidate in sorted(candidates)}
+    matches = difflib.get_close_matches(word.lower(), by_folded, n=1, cutoff=cutoff)
+    return by_folded[matches[0]] if matches else None
+
+
+def suggest(word: str, candidates: Collection[str], otherwise: str) -> str:
+    """The remedy for a wrong name: the nearest right one, if any is near."""
+    match = nearest(word, candidates)
+    return f"did you mean {match!r}?" if match else otherwise
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Users' text on one line, with nothing in it that a terminal would obey."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

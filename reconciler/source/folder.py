@@ -1,0 +1,189 @@
+"""A folder on disk, as saved.
+
+Unlike a commit, a folder can be seen half written, and half a manifest often parses. So a read waits
+until two looks agree, and a file that changes after that abandons the pass.
+"""
+
+import contextlib
+import hashlib
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from reconciler.model.diagnostics import FileProblem
+from reconciler.model.errors import Unsettled
+from reconciler.model.tree import File
+from reconciler.model.values import digest
+from reconciler.source.base import Source
+from reconciler.source.layout import IGNORE_FILE, Kind, Layout
+
+_SETTLE_SECONDS = 0.015
+_SETTLE_AFTER_LOSS_SECONDS = 0.35  # A file that shrank or vanished is most likely in the middle of being saved.
+_MOST_SETTLE_SECONDS = 3
+_CLOCK_GRAIN_NS = 2_000_000_000  # Some file systems give one time stamp to all writes within this long.
+
+
+class _Stat(NamedTuple):
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+    @classmethod
+    def of(cls, stat: os.stat_result) -> "_Stat":
+        return cls(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+    def is_fresh(self) -> bool:
+        """Whether the file could be written again without this changing."""
+        return abs(time.time_ns() - self.changed) < _CLOCK_GRAIN_NS
+
+
+class FolderTree(Layout):
+    """Each folder and file is looked at once, when it is first asked for."""
+
+    def __init__(self, root: Path, known_ids: Mapping[_Stat, str]) -> None:
+        self.root = os.path.realpath(root)
+        self.folders: dict[str, dict[str, Kind]] = {}
+        self.asked: set[str] = set()
+        self.ids: dict[_Stat, str] = {}
+        self._known_ids = known_ids
+        self._stats: dict[str, _Stat] = {}
+        self._fresh_ids: dict[_Stat, str] = {}
+
+    def children(self, folder: str) -> Mapping[str, Kind]:
+        if folder not in self.folders:
+            try:
+                with os.scandir(f"{self.root}/{folder}") as entries:
+                    self.folders[folder] = {entry.name: kind for entry in entries if (kind := _kind(entry))}
+            except OSError as error:
+                if not folder:
+                    message = f"cannot read {self.root} ({error.strerror}); restore it, or serve its new path"
+                    raise FileProblem("missing-root", message) from None
+                raise _unreadable(folder, error) from None
+        return self.folders[folder]
+
+    def link_target(self, path: str) -> str:
+        link = f"{self.root}/{path}"
+        with _reading(path):
+            target = os.readlink(link)
+        return os.path.relpath(os.path.realpath(link), os.path.dirname(link)) if os.path.isabs(target) else target
+
+    def find(self, path: str, limit: int) -> File:
+        self.asked.add(path)
+        return super().find(path, limit)
+
+    def size(self, path: str) -> int:
+        return self._stat(path).size
+
+    def content_id(self, path: str) -> str:
+        stat = self._stat(path)
+        if known := self._known_ids.get(stat):
+            self.ids[stat] = known
+            return known
+        if known := self.ids.get(stat) or self._fresh_ids.get(stat):
+            return known
+        ids = self._fresh_ids if stat.is_fresh() else self.ids
+        with _reading(path), open(f"{self.root}/{path}", "rb") as file:
+            content_id = hashlib.file_digest(file, "sha256").hexdigest()
+            if _Stat.of(os.fstat(file.fileno())) != stat:
+                raise _changed(path)
+        ids[stat] = content_id
+        return content_id
+
+    def read(self, files: Sequence[File]) -> Iterator[bytes]:
+        for file in files:
+            try:
+                with open(f"{self.root}/{file.path}", "rb") as stream:
+                    data = stream.read(file.size + 1)
+            except OSError:
+                raise _changed(file.path) from None
+            if digest(data) != file.id:
+                raise _changed(file.path)
+            yield data
+
+    def look(self, paths: set[str]) -> dict[str, _Stat | str]:
+        """The state of the manifests and of `paths`: each one's stat, or why it has none."""
+        seen: dict[str, _Stat | str] = {d.file: d.code for d in self.listing.diagnostics}
+        for path in (*self.listing.manifests, IGNORE_FILE, *paths):
+            try:
+                seen[path] = self._stat(self._follow(path)[0])
+            except FileProblem as problem:
+                seen[path] = problem.code
+        return seen
+
+    @property
+    def trusts_stats(self) -> bool:
+        return not self._fresh_ids
+
+    def _stat(self, path: str) -> _Stat:
+        if path not in self._stats:
+            with _reading(path):
+                self._stats[path] = _Stat.of(os.stat(f"{self.root}/{path}"))
+        return self._stats[path]
+
+
+class Folder(Source):
+    def __init__(self, root: Path) -> None:
+        self.name = str(root)
+        self._root = root
+        self._tree: FolderTree | None = None
+
+    def watched(self) -> frozenset[str]:
+        folders = list(self._tree.folders) if self._tree else []
+        return frozenset(str(self._root / folder) for folder in folders) | {str(self._root)}
+
+    def read(self) -> FolderTree:
+        last = self._tree
+        # Only what the last revision asked for counts: a log that grows in the root is no change.
+        asked, ids = (last.asked, last.ids) if last else (set(), {})
+        deadline = time.monotonic() + _MOST_SETTLE_SECONDS
+        tree = FolderTree(self._root, ids)
+        seen = tree.look(asked)
+        served = before = last.look(asked) if last else seen
+        if last and seen == before and last.trusts_stats and last.root == tree.root:
+            return last
+        while seen != before:
+            if time.monotonic() > deadline:
+                raise Unsettled(f"the files in {self.name} keep changing")
+            lost = _lost(served, seen) or _lost(before, seen)
+            time.sleep(_SETTLE_AFTER_LOSS_SECONDS if lost else _SETTLE_SECONDS)
+            tree = FolderTree(self._root, ids)
+            before, seen = seen, tree.look(asked)
+        self._tree = tree
+        return tree
+
+
+def _lost(before: Mapping[str, _Stat | str], after: Mapping[str, _Stat | str]) -> bool:
+    for path, old in before.items():
+        new = after.get(path)
+        if isinstance(old, _Stat) and (not isinstance(new, _Stat) or new.size < old.size):
+            return True
+    return False
+
+
+def _kind(entry: os.DirEntry[str]) -> Kind | None:
+    """None for a pipe, socket or device, which a read could wait on for ever."""
+    if entry.is_symlink():
+        return Kind.LINK
+    return Kind.FOLDER if entry.is_dir() else Kind.FILE if entry.is_file() else None
+
+
+@contextlib.contextmanager
+def _reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise _unreadable(path, error) from None
+
+
+def _unreadable(path: str, error: OSError) -> Exception:
+    if isinstance(error, FileNotFoundError | NotADirectoryError):  # It was there when its folder was listed.
+        return _changed(path)
+    remedy = f"make it readable, or list it in {IGNORE_FILE}"
+    return FileProblem("unreadable-file", f"cannot read {path!r} ({error.strerror}); {remedy}")
+
+
+def _changed(path: str) -> Unsettled:
+    return Unsettled(f"{path} changed while it was being read; try again")

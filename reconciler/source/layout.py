@@ -1,0 +1,163 @@
+"""Links, skipped folders and `.reconcilerignore`: the rules that a commit and a folder on disk share."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum, auto
+from functools import cached_property
+
+from pathspec import GitIgnoreSpec
+
+from reconciler.model import limits
+from reconciler.model.diagnostics import Diagnostic, FileProblem
+from reconciler.model.tree import File, Listing
+from reconciler.model.values import suggest
+
+IGNORE_FILE = ".reconcilerignore"
+_MOST_LINKS = 40
+_EDITOR_LITTER = (".#", "._")  # Emacs's lock links and macOS's attribute files keep their file's ending.
+
+
+class Kind(Enum):
+    FILE = auto()
+    FOLDER = auto()
+    LINK = auto()
+    SUBMODULE = auto()
+
+
+class Layout(ABC):
+    """A `Tree`, given a way to look at one folder at a time. Paths start at the root, which is `""`."""
+
+    commit: str | None = None
+
+    @abstractmethod
+    def children(self, folder: str) -> Mapping[str, Kind]:
+        """Raises FileProblem if the folder cannot be listed."""
+
+    @abstractmethod
+    def link_target(self, path: str) -> str: ...
+
+    @abstractmethod
+    def size(self, path: str) -> int: ...
+
+    @abstractmethod
+    def content_id(self, path: str) -> str: ...
+
+    @abstractmethod
+    def read(self, files: Sequence[File]) -> Iterator[bytes]: ...
+
+    def find(self, path: str, limit: int) -> File:
+        real, kind = self._follow(path)
+        if kind is not Kind.FILE:
+            raise FileProblem("missing-file", f"{path!r} is a folder; name a file in it")
+        if (size := self.size(real)) > limit:
+            raise FileProblem(
+                "file-too-large",
+                f"{path!r} is {size:,} bytes; keep it within the limit of {limits.mebibytes(limit)}",
+            )
+        return File(real, size, self.content_id(real))
+
+    @cached_property
+    def listing(self) -> Listing:
+        diagnostics: list[Diagnostic] = []
+        try:
+            ignored = self._ignore_rules(diagnostics)
+        except FileProblem as problem:
+            file = "." if problem.code == "missing-root" else IGNORE_FILE
+            return Listing((), [Diagnostic(file, 1, 1, problem.code, problem.message)])
+
+        # Links wait until all else is walked, so that a file with several names is read once, under its own.
+        manifests: dict[str, str] = {}
+        walked: set[str] = set()
+        folders, links = [("", "")], list[tuple[str, str]]()
+
+        def meet(path: str, real: str, kind: Kind) -> None:
+            name = path.rpartition("/")[2]
+            if kind is Kind.FOLDER:
+                if not (name.startswith(".") or name == "node_modules" or ignored.match_file(f"{path}/")):
+                    folders.append((path, real))
+            elif kind is Kind.FILE and _is_manifest(name) and not ignored.match_file(path):
+                manifests.setdefault(real, path)
+
+        while folders or links:
+            if not folders:
+                path, real = links.pop()
+                try:
+                    meet(path, *self._follow(real))
+                except FileProblem:
+                    meet(path, real, Kind.FILE)  # If it is named like a manifest, loading it will say what is wrong.
+                continue
+            folder, real_folder = folders.pop()
+            if real_folder in walked:
+                continue
+            walked.add(real_folder)
+            try:
+                children = self.children(real_folder)
+            except FileProblem as problem:
+                diagnostics.append(Diagnostic(folder, 1, 1, problem.code, problem.message))
+                continue
+            for name, kind in sorted(children.items()):
+                path, real = _join(folder, name), _join(real_folder, name)
+                if kind is not Kind.LINK:
+                    meet(path, real, kind)
+                elif not name.startswith(".") or _is_manifest(name):
+                    links.append((path, real))
+        return Listing(sorted(manifests.values()), diagnostics)
+
+    def _ignore_rules(self, diagnostics: list[Diagnostic]) -> GitIgnoreSpec:
+        rules = GitIgnoreSpec.from_lines([])
+        if IGNORE_FILE not in self.children(""):
+            return rules
+        (data,) = self.read([self.find(IGNORE_FILE, limits.MANIFEST_BYTES)])
+        try:
+            lines = data.decode("utf-8-sig").splitlines()
+        except UnicodeDecodeError:
+            raise FileProblem("bad-encoding", f"{IGNORE_FILE} is not UTF-8; save it as UTF-8") from None
+        for number, line in enumerate(lines, 1):
+            try:
+                rules += GitIgnoreSpec.from_lines([line])
+            except (ValueError, re.error):
+                message = f"{line!r} is not a gitignore pattern; correct or remove it"
+                diagnostics.append(Diagnostic(IGNORE_FILE, number, 1, "bad-ignore-rule", message))
+        return rules
+
+    def _follow(self, path: str) -> tuple[str, Kind]:
+        """Walk a path a step at a time, so that no link can lead out of the root."""
+        here, kind, links = "", Kind.FOLDER, 0
+        steps = path.split("/")[::-1]
+        outside = FileProblem("outside-root", f"{path!r} is a link that leaves the root; put the file itself here")
+        while steps:
+            step = steps.pop()
+            if step in ("", "."):
+                continue
+            if step == "..":
+                if not here:
+                    raise outside
+                here = here.rpartition("/")[0]
+                continue
+            siblings = self.children(here) if kind is Kind.FOLDER else {}
+            if step not in siblings:
+                absent = "add it, or correct the path" if self.commit is None else "commit it, or correct the path"
+                raise FileProblem("missing-file", f"{path!r} does not exist; {suggest(step, siblings, absent)}")
+            kind = siblings[step]
+            if kind is Kind.SUBMODULE:
+                raise FileProblem("in-submodule", f"{path!r} is in a submodule, which is not read; commit a copy")
+            if kind is not Kind.LINK:
+                here = _join(here, step)
+                continue
+            target = self.link_target(_join(here, step))
+            if target.startswith("/"):
+                raise outside
+            if (links := links + 1) > _MOST_LINKS:
+                raise FileProblem("missing-file", f"{path!r} is a loop of links; point it at a file")
+            steps += target.split("/")[::-1]
+            kind = Kind.FOLDER
+        return here, kind
+
+
+def _is_manifest(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml")) and not name.startswith(_EDITOR_LITTER)
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name

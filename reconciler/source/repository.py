@@ -1,0 +1,126 @@
+"""Reading commits, wherever the repository is."""
+
+import os
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from reconciler.model import limits
+from reconciler.model.diagnostics import FileProblem
+from reconciler.model.errors import Unreachable
+from reconciler.model.tree import File
+from reconciler.source.base import Source
+from reconciler.source.command import GitRunner
+from reconciler.source.layout import Kind, Layout
+
+_KINDS = {"040000": Kind.FOLDER, "120000": Kind.LINK, "160000": Kind.SUBMODULE}
+_BATCH_BYTES = 16 * limits.MIB
+_LONGEST_LINK = 4096
+
+
+class CommitTree(Layout):
+    def __init__(self, git: GitRunner, commit: str, root: str) -> None:
+        self.commit = commit
+        self._git = git
+        self._root = root
+        self._folders: dict[str, dict[str, Kind]] = defaultdict(dict)
+        self._blobs: dict[str, File] = {}
+        self._targets: dict[str, str] | None = None
+        self._links: list[File] = []
+        prefix = "" if root == "." else f"{root}/"
+        arguments = ("--literal-pathspecs", "ls-tree", "-r", "-t", "-l", "-z", "--full-tree", commit, "--")
+        for record in os.fsdecode(git.run(*arguments, prefix or ".").stdout).split("\0")[:-1]:
+            details, _, path = record.partition("\t")
+            if not path.startswith(prefix):  # `-t` also lists the folders that lead to the root.
+                continue
+            path = path.removeprefix(prefix)
+            mode, object_type, object_id, size = details.split()
+            folder, _, name = path.rpartition("/")
+            self._folders[folder][name] = kind = _KINDS.get(mode, Kind.FILE)
+            if object_type == "blob":
+                # A partial clone has no size for a blob that it lacks. Reading one says so.
+                self._blobs[path] = blob = File(path, int(size) if size.isdigit() else 0, object_id)
+                if kind is Kind.LINK and blob.size <= _LONGEST_LINK:
+                    self._links.append(blob)
+
+    def children(self, folder: str) -> Mapping[str, Kind]:
+        if not self._folders and self._root != ".":
+            message = f"this commit has no folder {self._root!r}; commit it, or serve its new path"
+            raise FileProblem("missing-root", message)
+        return self._folders.get(folder, {})
+
+    def link_target(self, path: str) -> str:
+        if self._targets is None:
+            targets = zip(self._links, self.read(self._links), strict=True)
+            self._targets = {link.path: os.fsdecode(target) for link, target in targets}
+        return self._targets.get(path, "/")
+
+    def size(self, path: str) -> int:
+        return self._blobs[path].size
+
+    def content_id(self, path: str) -> str:
+        return self._blobs[path].id
+
+    def read(self, files: Sequence[File]) -> Iterator[bytes]:
+        for batch in _batches(files):
+            output = self._git.run("cat-file", "--batch", stdin="".join(f"{f.id}\n" for f in batch).encode()).stdout
+            position = 0
+            for file in batch:
+                start = output.index(b"\n", position) + 1
+                if output[position:start].endswith(b" missing\n"):
+                    raise Unreachable(f"the repository lacks the content of {file.path}; fetch it in full")
+                yield output[start : start + file.size]
+                position = start + file.size + 1
+
+
+class Repository(Source):
+    def __init__(self, root: str, timeout: float) -> None:
+        self._root = root
+        self._git = GitRunner(timeout)
+        self._tree: CommitTree | None = None
+
+    @abstractmethod
+    def _tip(self) -> str:
+        """The id of the commit to serve, whose objects are then at hand."""
+
+    def read(self) -> CommitTree:
+        commit = self._tip()
+        if self._tree is None or self._tree.commit != commit:
+            self._tree = CommitTree(self._git, commit, self._root)
+        return self._tree
+
+    def earlier(self) -> Iterator[CommitTree]:
+        if self._tree and (tip := self._tree.commit):
+            commits = self._git.text("rev-list", "--first-parent", f"--max-count={limits.FALLBACK_COMMITS}", tip, "--")
+            for commit in commits.split()[1:]:
+                yield CommitTree(self._git, commit, self._root)
+
+    def close(self) -> None:
+        self._git.close()
+
+    def _commit_of(self, ref: str) -> str:
+        try:
+            found = self._git.run("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+        except Unreachable as error:
+            if "Needed a single revision" not in str(error):
+                raise
+            raise Unreachable(f"{self.name}: {ref!r} names no commit; commit first, or correct --ref") from None
+        if b"is ambiguous" in found.stderr:
+            raise ambiguous(ref)
+        return found.stdout.decode().strip()
+
+
+def ambiguous(ref: str) -> Unreachable:
+    return Unreachable(f"{ref!r} is both a branch and a tag; give --ref refs/heads/{ref} or refs/tags/{ref}")
+
+
+def _batches(files: Sequence[File]) -> Iterator[list[File]]:
+    batch: list[File] = []
+    size = 0
+    for file in files:
+        batch.append(file)
+        if (size := size + file.size) >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

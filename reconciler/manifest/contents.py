@@ -1,0 +1,55 @@
+"""Resources and prompts, joined with the files that they name."""
+
+import contextlib
+import mimetypes
+import posixpath
+from dataclasses import replace
+from functools import cache
+
+from reconciler.manifest import declared
+from reconciler.manifest.files import text
+from reconciler.manifest.prompts import prompt_text
+from reconciler.model.diagnostics import FileProblem, Problem
+from reconciler.model.snapshot import Prompt, Resource
+from reconciler.model.values import digest
+
+_LATER_TYPES = {
+    ".md": "text/markdown",
+    ".yaml": "application/yaml",
+    ".yml": "application/yaml",
+    ".js": "text/javascript",
+}
+_TEXTUAL_ENDINGS = ("json", "xml", "yaml", "javascript", "toml", "sql", "graphql")
+
+
+def resource(source: declared.Resource, data: bytes) -> Resource:
+    spec = source.spec
+    ending = posixpath.splitext(source.path)[1].lower()
+    mime_type = spec.mime_type or _types().get(ending)
+    content: str | bytes = data
+    essence = (mime_type or "text/").partition(";")[0].strip()
+    if (essence.startswith("text/") or essence.endswith(_TEXTUAL_ENDINGS)) and b"\0" not in data:
+        with contextlib.suppress(FileProblem):  # Text in another encoding goes out as it is, in a blob.
+            content = text(source.path, data)
+    listing = {
+        "uri": spec.uri,
+        "name": posixpath.basename(source.path),
+        **spec.model_dump(include={"name", "title", "description"}, exclude_none=True),
+        "mimeType": mime_type or ("text/plain" if isinstance(content, str) else "application/octet-stream"),
+    }
+    return Resource(listing, frozenset(spec.scopes), content, f"{listing['mimeType']} {digest(content)}")
+
+
+def prompt(source: declared.Prompt, file_text: str | None) -> tuple[Prompt, list[Problem]]:
+    spec = source.spec
+    problems: list[Problem] = []
+    body = source.text if file_text is None else prompt_text(file_text, spec, source.site.at("file"), problems)
+    listing = spec.model_dump(include={"name", "title", "description", "arguments"}, exclude_defaults=True)
+    in_file = [replace(problem, message=f"in {source.path}: {problem.message}") for problem in problems]
+    return Prompt(listing, frozenset(spec.scopes), body or ""), in_file
+
+
+@cache
+def _types() -> dict[str, str]:
+    """Python's own table and not this machine's, so that replicas agree."""
+    return mimetypes.MimeTypes().types_map[True] | _LATER_TYPES

@@ -1,0 +1,90 @@
+"""What one manifest says, checked as far as it can be without the others. Compared by identity."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from reconciler.manifest import models
+from reconciler.manifest.templates import Use
+from reconciler.model.diagnostics import Diagnostic, Problem, Site
+from reconciler.model.template import Text
+from reconciler.model.values import Json
+
+EVERY_SERVER = "*"
+THE_ONLY_SERVER = ""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Layer:
+    """One place that describes a tool: a Function, its `mcp` block, or an entry of `tools`."""
+
+    site: Site
+    raisin: bool
+    fields: Json
+    """Only those that are set, by their camelCase names. Either backend is under `backend`."""
+    uses: tuple[Use, ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Function:
+    name: str
+    enabled: bool
+    body: Layer
+    block: Layer | None
+    servers: tuple[str, ...]
+    """Those to which the block adds a tool."""
+    problems_as_tool: tuple[Problem, ...]
+    """A RaisinDB function that is never a tool need not meet MCP's rules."""
+
+
+class SharedWidget(NamedTuple):
+    spec: models.UiResource
+    site: Site
+    raisin: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Resource:
+    spec: models.Resource
+    site: Site
+    path: str
+
+
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    spec: models.Prompt
+    site: Site
+    text: Text | None
+    path: str | None
+
+
+@dataclass(frozen=True, eq=False)
+class Server:
+    spec: models.Server
+    """Without its lists, which are below."""
+    site: Site
+    name_site: Site
+    has_operations: bool
+    tools: list[Layer]
+    shared: dict[str, SharedWidget]
+    resources: list[Resource]
+    prompts: list[Prompt]
+
+
+@dataclass(eq=False)
+class Manifest:
+    size: int = 0
+    servers: list[Server] = field(default_factory=list)
+    functions: list[Function] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+    lost_documents: bool = False
+    """Whether something here was too broken to name, and so may be what another manifest cannot find."""
+
+    @cached_property
+    def by_name(self) -> dict[str, Function]:
+        return {function.name: function for function in self.functions}
+
+    @cached_property
+    def targets(self) -> frozenset[str]:
+        return frozenset(server for function in self.functions for server in function.servers)

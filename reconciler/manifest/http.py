@@ -1,0 +1,124 @@
+"""The `http` backend: what its manifest must get right, before and after its vars are known."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+import jmespath
+from jmespath.exceptions import JMESPathError
+
+from reconciler.manifest import models
+from reconciler.manifest.templates import CREDENTIALS, REQUEST, Templates
+from reconciler.model import template
+from reconciler.model.backend import Http
+from reconciler.model.diagnostics import Problem, Site
+from reconciler.model.template import Ref, Text, parts_of
+
+_HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_COMPUTED_HEADERS = ("content-length", "transfer-encoding")
+_ORIGIN = re.compile(r"https?://[^/?#\s]+", re.IGNORECASE)
+_VALUE = "\0"
+
+
+def declare(spec: models.Http, site: Site, templates: Templates, problems: list[Problem]) -> Http:
+    def url(text: str, at: Site, allowed: tuple[str, ...]) -> Text:
+        parsed: Text = templates.parse(text.strip(), at, allowed, is_url=True)
+        if complaint := _url_complaint(parsed):
+            problems.append(Problem(at, "bad-template", complaint))
+        return parsed
+
+    headers = {name: value.strip() for name, value in (spec.headers or {}).items() if value is not None}
+    for name in headers:
+        if not _HEADER_NAME.fullmatch(name) or name.lower() in _COMPUTED_HEADERS:
+            message = f"{name!r} is not a header that a manifest can set; rename or remove it"
+            problems.append(Problem(site.at("headers", name), "bad-value", message))
+    if spec.body is not None and spec.form is not None:
+        problems.append(Problem(site.at("form"), "conflicting-fields", "a request has a body or a form; keep one"))
+    if (spec.body is not None or spec.form is not None) and "method" not in spec.model_fields_set:
+        message = "this body is sent with GET, the default; say which method you mean"
+        problems.append(Problem(site, "body-with-get", message, "warning"))
+    if spec.select is not None:
+        try:
+            jmespath.compile(spec.select)
+        except (JMESPathError, RecursionError) as error:
+            reason = str(error).splitlines()[0].rstrip(":")
+            problems.append(Problem(site.at("select"), "bad-value", f"{reason}; correct the JMESPath"))
+
+    oauth2 = None
+    if spec.auth:
+        at = site.at("auth", "oauth2")
+        oauth2 = templates.parse(spec.auth.oauth2.model_dump(exclude={"token_url"}), at, CREDENTIALS)
+        oauth2["token_url"] = url(spec.auth.oauth2.token_url, at.at("tokenUrl"), CREDENTIALS)
+        if any(name.lower() == "authorization" for name in headers):
+            message = "auth sets the Authorization header, and so does headers; keep one"
+            problems.append(Problem(site.at("auth"), "conflicting-fields", message))
+    return Http(
+        url=url(spec.url, site.at("url"), REQUEST),
+        method=spec.method,
+        arrays=spec.arrays,
+        query=templates.parse(spec.query, site.at("query"), REQUEST),
+        headers=templates.parse(headers or None, site.at("headers"), REQUEST),
+        body=templates.parse(spec.body, site.at("body"), REQUEST),
+        form=templates.parse(spec.form, site.at("form"), REQUEST),
+        oauth2=oauth2,
+        select=spec.select,
+    )
+
+
+def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Problem]) -> Http:
+    def url(text: Text, at: Site) -> Text:
+        bound = _bind_url(text, variables)
+        unset = any(ref.source == "var" and ref.name not in variables for ref in template.refs(text))
+        if not unset and not _has_origin(parts_of(bound)[0]) and not _url_complaint(text):
+            message = "this is not a URL that starts with http:// or https:// and a host; correct it, or its var"
+            problems.append(Problem(at, "bad-url", message))
+        return bound
+
+    oauth2 = template.bind(http.oauth2, variables)
+    if http.oauth2:
+        oauth2["token_url"] = url(http.oauth2["token_url"], site.at("auth", "oauth2", "tokenUrl"))
+    fields = {name: template.bind(getattr(http, name), variables) for name in ("query", "headers", "body", "form")}
+    return replace(http, url=url(http.url, site.at("url")), oauth2=oauth2, **fields)
+
+
+def _bind_url(url: Text, variables: Mapping[str, str]) -> Text:
+    parts = parts_of(url)
+    bound: list[str | Ref] = []
+    for part, following in zip(parts, (*parts[1:], ""), strict=True):
+        if isinstance(part, Ref) and part.source == "var":
+            part = variables.get(part.name, str(part))
+            if str(following).startswith("/"):  # A base URL is given with its last slash as often as without.
+                part = part.removesuffix("/")
+        bound.append(part)
+    return template.join(bound)
+
+
+def _url_complaint(url: Text) -> str | None:
+    """A value may never choose the host that a request goes to, nor the name of a query parameter."""
+    if isinstance(url, str):
+        return None
+    outline = "".join(p if isinstance(p, str) else "var" if p.source == "var" else _VALUE for p in url.parts)
+    authority = re.sub(r"^[^/\0]*://", "", outline).partition("/")[0]
+    if _VALUE in authority:
+        return "only ${var.…} may stand before the path's first /; move the template after a literal /"
+    if any(_VALUE in pair.partition("=")[0] for pair in outline.partition("?")[2].split("&")):
+        return "a query key is never filled; put the template after ="
+    if _VALUE in outline.partition("#")[2]:
+        return "a fragment is never sent; write # as %23"
+    return None
+
+
+def _has_origin(start: str | Ref) -> bool:
+    origin = _ORIGIN.match(start) if isinstance(start, str) else None
+    return origin is not None and _is_sound(origin[0])
+
+
+@lru_cache(maxsize=1024)
+def _is_sound(origin: str) -> bool:
+    try:
+        parts = urlsplit(origin)
+        return bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

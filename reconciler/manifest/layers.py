@@ -1,0 +1,48 @@
+"""One description of a tool, with its templates parsed and its schemas checked."""
+
+from typing import Any
+
+from reconciler.manifest import http, models
+from reconciler.manifest.declared import Layer
+from reconciler.manifest.fields import spellings
+from reconciler.manifest.schemas import schema_problems
+from reconciler.manifest.templates import RETURNS, TOOL_TEXT, Templates
+from reconciler.model.backend import Returns
+from reconciler.model.diagnostics import Problem, Site
+
+_NOT_OF_THE_TOOL = frozenset({"kind", "api_version", "enabled", "servers", "mcp", "returns", "http"})
+
+
+def layer(spec: models.ToolFields, site: Site, raisin: bool, problems: list[Problem]) -> Layer:
+    names = spellings(type(spec))
+    fields: dict[str, Any] = {names[name]: getattr(spec, name) for name in spec.model_fields_set - _NOT_OF_THE_TOOL}
+    templates = Templates(problems)
+    for key in ("inputSchema", "outputSchema"):
+        if key in fields and (broken := list(schema_problems(fields[key], site.at(key)))):
+            problems += broken
+            del fields[key]
+    if spec.annotations:
+        fields["annotations"] = spec.annotations.model_dump(by_alias=True, exclude_none=True)
+    if spec.icons:
+        fields["icons"] = [icon.model_dump(by_alias=True, exclude_none=True) for icon in spec.icons]
+    if spec.text is not None:
+        fields["text"] = templates.parse(spec.text, site.at("text"), TOOL_TEXT)
+    if isinstance(spec, models.Runnable):
+        if spec.returns is not None:
+            fields["backend"] = Returns(templates.parse(spec.returns, site.at("returns"), RETURNS))
+        if spec.http:
+            fields["backend"] = http.declare(spec.http, site.at("http"), templates, problems)
+    return Layer(site, raisin, fields, tuple(templates.uses))
+
+
+def check_backend(written: dict[str, Any], model: type[models.Runnable], site: Site, *, needed: bool) -> list[Problem]:
+    """Judged on what was written, since a backend that has an error is still not a missing one."""
+    known = spellings(model)
+    choices = [key for key in ("function", "returns", "http") if key in known]
+    given = [key for key in written if key in choices and written[key] is not None]
+    if len(given) > 1:
+        message = f"{given[0]!r} and {given[1]!r} both say what runs; keep one"
+        return [Problem(site.at(given[1]), "conflicting-fields", message)]
+    if needed and not given and all(key in known for key in written):
+        return [Problem(site, "missing-backend", f"nothing says what runs; add one of {', '.join(choices)}")]
+    return []

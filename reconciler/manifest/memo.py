@@ -1,0 +1,38 @@
+"""Remembering work between revisions, so that a commit costs what it changed."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_MISSING = object()
+
+
+class Memo:
+    """Holds what the last valid build and the last attempt used, and nothing older.
+
+    A key must cover all that its value depends on. Most hold earlier results, which hash by identity.
+    """
+
+    def __init__(self) -> None:
+        self._valid: dict[Hashable, Any] = {}
+        self._attempted: dict[Hashable, Any] = {}
+        self._used: dict[Hashable, Any] = {}
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._valid or key in self._attempted or key in self._used
+
+    def get(self, key: Hashable, compute: Callable[..., T], *arguments: Any) -> T:
+        for generation in (self._used, self._valid, self._attempted):
+            if (value := generation.get(key, _MISSING)) is not _MISSING:
+                break
+        else:
+            value = compute(*arguments)
+        self._used[key] = value
+        return value  # type: ignore[no-any-return]
+
+    def end_build(self, *, valid: bool) -> None:
+        if valid:
+            self._valid, self._attempted = self._used, {}
+        else:
+            self._attempted = self._used
+        self._used = {}

@@ -1,0 +1,273 @@
+"""The shape of a manifest. The docstrings here are the tooltips that `reconciler schema` gives to editors."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+from reconciler.manifest.fields import Duration, JsonObject, JsonValue, Many, Model, Text, TextObject
+
+API_VERSION = "reconciler/v1"
+METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    compiled = re.compile(pattern)
+
+    def check(text: str) -> str:
+        if not compiled.fullmatch(text):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _method(text: str) -> str:
+    if text.upper() not in METHODS:
+        raise ValueError(f"expected one of {', '.join(METHODS)}")
+    return text.upper()
+
+
+Name = Annotated[Text, _matching(r"\S(?:.*\S)?", "one line of text, with no space at either end")]
+Scope = Annotated[Text, _matching(r"[!#-\[\]-~]+", "one scope, with no spaces or quotes; write several as [a, b]")]
+Granted = Annotated[
+    bool,
+    BeforeValidator(lambda value: True if value == {} else value),
+    WithJsonSchema({"type": ["boolean", "object"], "maxProperties": 0}),
+]
+
+
+class Csp(Model):
+    """Origins that the widget may use, such as https://*.example.com."""
+
+    connect_domains: Many[Text] = Field([])
+    resource_domains: Many[Text] = Field([])
+    frame_domains: Many[Text] = Field([])
+    base_uri_domains: Many[Text] = Field([])
+
+
+class Permissions(Model):
+    """Browser features that the widget asks its host for."""
+
+    camera: Granted = False
+    microphone: Granted = False
+    geolocation: Granted = False
+    clipboard_write: Granted = False
+
+
+class Widget(Model):
+    unsupported = frozenset({"baseHref", "runtime", "url", "remoteDom", "embed"})
+
+    entry: Name | None = None
+    """The HTML file: relative to this manifest, or with a leading / inside the workspace."""
+    workspace: Name | None = None
+    """The folder under content/ in which a leading / starts. Default: the Server's."""
+    name: Name | None = None
+    description: Text | None = None
+    csp: Csp | None = None
+    permissions: Permissions | None = None
+    prefers_border: bool | None = None
+    domain: Name | None = None
+    visibility: Annotated[Many[Literal["model", "app"]], Field(min_length=1)] | None = None
+    """Who a host should offer the tool to. A hint, not access control."""
+    mode: Literal["html", "uri-list"] | None = None
+    """Deprecated."""
+    uri: Annotated[Text, _matching(r"ui://[^\s?#/][^\s?#]*", "a ui:// URI with no spaces, ? or #")] | None = None
+    """A URI of your choice, which survives moving the file."""
+    versioned: bool | None = None
+    """Whether the URI ends in a digest of the widget. Default: true."""
+    meta: JsonObject | None = None
+    """Merged into the resource's _meta."""
+
+
+class Ui(Widget):
+    """The widget that shows this tool's result."""
+
+    resource: Name | None = None
+    """The id of a ui_resources entry to inherit from."""
+
+
+class UiResource(Widget):
+    """A widget that several tools can share."""
+
+    id: Name
+
+
+class OAuth2(Model):
+    """A client-credentials grant."""
+
+    token_url: Text
+    client_id: Text
+    client_secret: Text
+    scopes: Many[Text] = Field([])
+
+
+class Auth(Model):
+    oauth2: OAuth2
+
+
+class Http(Model):
+    """One HTTP request, with no redirects and no retries."""
+
+    url: Text
+    method: Annotated[Text, AfterValidator(_method)] = "GET"
+    query: TextObject | None = None
+    headers: dict[str, Text | None] | None = None
+    body: JsonValue = None
+    """Sent as JSON."""
+    form: TextObject | None = None
+    """Sent form-encoded."""
+    arrays: Literal["repeat", "comma", "brackets"] = "repeat"
+    """How a list is written in a query or a form."""
+    auth: Auth | None = None
+    select: Text | None = None
+    """JMESPath over {status, headers, links, body}. Default: the body."""
+
+
+class Annotations(Model):
+    title: Text | None = None
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+
+class Icon(Model):
+    src: Annotated[Text, _matching(r"(https?://|data:)\S.*", "an https:// or data: URI")]
+    mime_type: Text | None = None
+    sizes: Many[Text] | None = None
+    theme: Literal["light", "dark"] | None = None
+
+
+class Example(Model):
+    """A call and its result, checked against the tool's schemas."""
+
+    name: Text | None = None
+    arguments: JsonObject = Field({})
+    result: JsonValue = None
+
+
+class ToolFields(Model):
+    unsupported = frozenset({"rateLimit"})
+
+    name: Name | None = None
+    title: Text | None = None
+    description: Text | None = None
+    """What the model reads to decide on a call."""
+    input_schema: JsonObject | None = None
+    """JSON Schema of the arguments, with type: object."""
+    output_schema: JsonObject | None = None
+    """JSON Schema of the result, with type: object."""
+    annotations: Annotations | None = None
+    icons: list[Icon] | None = None
+    meta: JsonObject | None = None
+    """Merged into the tool's _meta."""
+    scopes: Many[Scope] = Field([])
+    """A caller needs all of these."""
+    text: Text | None = None
+    """The result in words, for hosts and models that see no widget."""
+    timeout: Duration | None = None
+    """Seconds, or 500ms, 30s, 2m. Default: 60s."""
+    examples: list[Example] | None = None
+
+
+class Runnable(ToolFields):
+    unsupported = ToolFields.unsupported | {"python", "upstream"}
+
+    returns: JsonValue = None
+    """A backend: this value, with its templates filled, is the result."""
+    http: Http | None = None
+
+
+class Tool(Runnable):
+    """A tool: either a function, or exactly one backend."""
+
+    function: Name | None = None
+    """The name or path of a Function, from which the tool inherits each field that it omits."""
+    ui: Ui | None = None
+
+
+class McpBlock(ToolFields):
+    """Makes the Function a tool by itself."""
+
+    enabled: bool = True
+    servers: Annotated[Many[Name], Field(min_length=1)] | None = None
+    """May be left out while the root has one Server."""
+    ui: Ui | None = None
+
+
+def _block(value: Any) -> Any:
+    return {"enabled": value} if isinstance(value, bool) else value
+
+
+class Document(Model):
+    api_version: Literal["reconciler/v1"] = "reconciler/v1"
+    kind: str
+
+
+class Function(Runnable, Document):
+    """A reusable tool body."""
+
+    name: Name
+    enabled: bool = True
+    mcp: Annotated[McpBlock, BeforeValidator(_block, json_schema_input_type=McpBlock | bool)] | None = None
+
+
+class Resource(Model):
+    """A file that clients can read."""
+
+    uri: Annotated[Text, _matching(r"[A-Za-z][A-Za-z0-9+.-]*:\S+", "a URI such as docs://guide, with no spaces")]
+    file: Name
+    name: Name | None = None
+    title: Text | None = None
+    description: Text | None = None
+    mime_type: Name | None = None
+    scopes: Many[Scope] = Field([])
+
+
+class PromptArgument(Model):
+    name: Name
+    title: Text | None = None
+    description: Text | None = None
+    required: bool | None = None
+
+
+def _argument(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+class Prompt(Model):
+    """A prompt: either text or a file."""
+
+    name: Name
+    title: Text | None = None
+    description: Text | None = None
+    arguments: Many[
+        Annotated[PromptArgument, BeforeValidator(_argument, json_schema_input_type=PromptArgument | str)]
+    ] = Field([])
+    text: Text | None = None
+    file: Name | None = None
+    scopes: Many[Scope] = Field([])
+
+
+class Server(Document):
+    """An MCP server, served at /mcp/<name>."""
+
+    unsupported = frozenset({"upstreams", "assets"})
+
+    name: Text
+    """Lower-case letters, digits, - and _."""
+    title: Text | None = None
+    version: Text | None = None
+    instructions: Text | None = None
+    public: bool = False
+    """Answer anonymous callers from outside this machine."""
+    scopes: Many[Scope] = Field([])
+    """A caller needs all of these."""
+    workspace: Name | None = None
+    vars: dict[str, Text | None] = Field({})
+    """Defaults for ${var.NAME}. Null means that serve must be given a value."""
+    ui_resources: list[UiResource] = Field([], alias="ui_resources")
+    tools: list[Tool] = Field([])
+    resources: list[Resource] = Field([])
+    prompts: list[Prompt] = Field([])

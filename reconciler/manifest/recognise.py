@@ -1,0 +1,79 @@
+"""Whose document is this? A root holds other products' YAML too, yet a typo must never read as a deletion."""
+
+from typing import Any, Literal, NamedTuple
+
+from reconciler.manifest.models import API_VERSION
+from reconciler.model.diagnostics import Problem, Site
+from reconciler.model.values import Json, nearest
+
+Kind = Literal["Server", "Function"]
+
+_KINDS: dict[str, Kind] = {"server": "Server", "function": "Function"}
+_NODE_TYPES: dict[str, Kind] = {"raisin:McpServer": "Server", "raisin:Function": "Function"}
+_ONLY_OURS = ("ui_resources", "uiResources", "upstreams", "inputSchema", "input_schema", "mcp")
+_NEAR = 0.8  # "Sever" and "Sevrer" are near "Server"; "Service" is not.
+
+
+class Ours(NamedTuple):
+    kind: Kind
+    raisin: bool = False
+
+
+def recognise(document: Any, site: Site) -> Ours | Problem | None:
+    """None for a document that belongs to something else."""
+    if isinstance(document, list):
+        listed = any(isinstance(item, dict) and isinstance(recognise(item, site), Ours) for item in document)
+        message = "a manifest is a mapping, not a list; drop the leading - and put --- between documents"
+        return Problem(site, "bad-value", message) if listed else None
+
+    version = document.get("apiVersion") or document.get("api_version")
+    kind = document.get("kind")
+    if version is not None and version != API_VERSION:
+        return _other_version(str(version), document, site.at("apiVersion"))
+    if isinstance(kind, str) and kind.lower() in _KINDS:
+        return Ours(_KINDS[kind.lower()])
+    if kind is not None:
+        match = nearest(str(kind), _KINDS.values(), _NEAR)
+        if not match and version is None:
+            return None
+        remedy = f"did you mean {match!r}?" if match else "write Server or Function"
+        return Problem(site.at("kind"), "unknown-kind", f"unknown kind {kind!r}; {remedy}")
+
+    node_type = document.get("node_type") or document.get("nodeType")
+    if isinstance(node_type, str):
+        if node_type in _NODE_TYPES:
+            return Ours(_NODE_TYPES[node_type], raisin=True)
+        if match := nearest(node_type, _NODE_TYPES, 0.92):
+            message = f"unknown node_type {node_type!r}; did you mean {match!r}?"
+            return Problem(site.at("node_type"), "unknown-kind", message)
+        return None
+    return _without_kind(document, site, claimed=version is not None)
+
+
+def _other_version(version: str, document: Json, site: Site) -> Problem | None:
+    if nearest(version.partition("/")[0], ["reconciler", "mcp-reconciler"], 0.85):
+        message = f"unknown apiVersion {version!r}; this release reads {API_VERSION}"
+        return Problem(site, "unknown-version", message)
+    if "/" not in version and "name" in document and str(document.get("kind")).lower() in _KINDS:
+        message = f"skipped, as apiVersion {version!r} is not ours; write {API_VERSION} if this is a manifest"
+        return Problem(site, "skipped-document", message, "warning")
+    return None
+
+
+def _without_kind(document: Json, site: Site, *, claimed: bool) -> Problem | None:
+    for key, value in document.items():
+        # The value counts too: `bind: 0.0.0.0` is as near to `kind` as `knd: Server` is.
+        for field, values in (("kind", _KINDS), ("node_type", _NODE_TYPES)):
+            if (
+                isinstance(value, str)
+                and len(key) < 12
+                and nearest(key, [field], 0.7)
+                and nearest(value, values, _NEAR)
+            ):
+                return Problem(site.at(key), "missing-kind", f"unknown field {key!r}; did you mean {field!r}?")
+    tools = document.get("tools")
+    has_tools = isinstance(tools, list) and any(isinstance(tool, dict) for tool in tools)
+    if claimed or has_tools or any(key in document for key in _ONLY_OURS):
+        remedy = "add kind: Server or kind: Function, or list the file in .reconcilerignore"
+        return Problem(site, "missing-kind", f"this looks like a manifest but has no kind; {remedy}")
+    return None

@@ -1,0 +1,160 @@
+"""An `http` backend and one call to a request. Whatever an argument holds, it stays data."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote, unquote_plus
+
+from pydantic_core import to_json
+
+from reconciler.backends.call import Call
+from reconciler.model.backend import Http
+from reconciler.model.errors import ToolError
+from reconciler.model.template import ABSENT, Lookup, Ref, Text, fill, join, parts_of, refs
+from reconciler.model.values import Json, as_text
+
+_WITHOUT_BODY = ("GET", "DELETE", "HEAD", "OPTIONS")
+_AS_WRITTEN = "%/:@!$&'()*+,;=[]?"
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_ORIGIN = re.compile(r"[^/]*//[^/?#]*")
+
+
+class Request(NamedTuple):
+    method: str
+    origin: str
+    target: str
+    """The path and query, encoded."""
+    headers: dict[str, str]
+    body: bytes | None
+
+
+def build(http: Http, call: Call) -> Request:
+    origin, path, written_query = _split(http.url)
+    query = list(_written_pairs(written_query, call.lookup, http.arrays))
+    for key, value in _leaves(http.query or {}):
+        query += _pairs(key, fill(value, call.lookup), http.arrays, nested=False)
+
+    used = {ref.name for ref in refs(http.request) if ref.source == "args"}
+    declares = call.tool.parameters.declares
+    spare = {} if "" in used else {k: v for k, v in call.arguments.items() if k not in used and declares(k)}
+    headers = _headers(http.headers or {}, call.lookup)
+    body, content_type = None, "application/json"
+    if http.form is not None:
+        form = fill(http.form, call.lookup)
+        body = "&".join(p for key in form for p in _pairs(key, form[key], http.arrays, nested=True)).encode()
+        content_type = "application/x-www-form-urlencoded"
+    elif http.body is not None:
+        body = None if (filled := fill(http.body, call.lookup)) is ABSENT else to_json(filled)
+    elif http.method not in _WITHOUT_BODY and (spare or call.tool.parameters.names - used) and "" not in used:
+        body = to_json(spare)
+    if http.method in _WITHOUT_BODY:
+        taken = [*(key for key, _ in _leaves(http.query or {})), *map(_key, written_query)]
+        for key, value in spare.items():
+            if not any(_overlaps(key, declared) for declared in taken):
+                query += _pairs(key, value, http.arrays, nested=False)
+    if body is not None and not any(name.lower() == "content-type" for name in headers):
+        headers["Content-Type"] = content_type
+    return Request(http.method, origin, _target(path, query, call.lookup), headers, body)
+
+
+def plain_url(url: Text, lookup: Lookup) -> tuple[str, str]:
+    """The origin and target of a URL that no argument adds to."""
+    origin, path, query = _split(url)
+    return origin, _target(path, list(_written_pairs(query, lookup, "repeat")), lookup)
+
+
+def _split(url: Text) -> tuple[str, list[str | Ref], list[list[str | Ref]]]:
+    """The origin, the path, and each pair of the query. Only literal text can part them."""
+    start, *rest = parts_of(url)
+    origin = match[0] if (match := _ORIGIN.match(str(start))) else ""
+    pieces: list[list[str | Ref]] = [[]]
+    for part in (str(start)[len(origin) :], *rest):
+        if isinstance(part, Ref):
+            pieces[-1].append(part)
+            continue
+        text, fragment, _ = part.partition("#")
+        if len(pieces) == 1:
+            path, question, text = text.partition("?")
+            pieces[0].append(path)
+            pieces += [[]] if question else []
+        first, *others = text.split("&")
+        pieces[-1].append(first)
+        pieces += ([other] for other in others)
+        if fragment:
+            break
+    return origin, pieces[0], [list(parts_of(join(piece))) for piece in pieces[1:]]
+
+
+def _target(path: list[str | Ref], query: list[str], lookup: Lookup) -> str:
+    filled = "".join(quote(p, safe=_AS_WRITTEN) if isinstance(p, str) else _segment(p, lookup(p)) for p in path)
+    # Checked when whole, since `${args.a}${args.b}` or `.${args.a}` can make one too.
+    if any(isinstance(p, Ref) for p in path) and {".", ".."} & set(map(unquote, filled.split("/"))):
+        raise ToolError("An argument would put . or .. in the URL's path, which is refused.")
+    return (filled or "/") + ("?" + "&".join(query) if query else "")
+
+
+def _segment(ref: Ref, value: Any) -> str:
+    if value is ABSENT or value is None or value == "":
+        raise ToolError(f"The URL's path needs {ref}, which is missing or empty.")
+    return quote(as_text(value), safe=("/" if ref.keeps_slashes else "") + (":@" if ref.source == "secret" else ""))
+
+
+def _key(pair: list[str | Ref]) -> str:
+    return unquote_plus(str(pair[0]).partition("=")[0])
+
+
+def _overlaps(one: str, other: str) -> bool:
+    """Whether a backend may read two query keys as one: `a`, `A`, `a[]` and `a[b]` all can replace `a`."""
+    short, long = sorted((one.lower(), other.lower()), key=len)
+    return long == short or long.startswith(f"{short}[")
+
+
+def _written_pairs(pairs: list[list[str | Ref]], lookup: Lookup, arrays: str) -> Iterator[str]:
+    for pair in pairs:
+        first, *rest = pair
+        if rest:
+            parts = (str(first).partition("=")[2], *rest)
+            value = join([unquote_plus(part) if isinstance(part, str) else part for part in parts])
+            yield from _pairs(_key(pair), fill(value, lookup), arrays, nested=False)
+        elif first:
+            yield quote(str(first), safe=_AS_WRITTEN)
+
+
+def _leaves(query: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Mappings that the manifest wrote become `a[b]`. One that an argument holds never makes a query key."""
+    for name, value in query.items():
+        key = f"{prefix}[{name}]" if prefix else name
+        if isinstance(value, dict):
+            yield from _leaves(value, key)
+        else:
+            yield key, value
+
+
+def _pairs(key: str, value: Any, arrays: str, *, nested: bool) -> Iterator[str]:
+    if value is ABSENT or value is None:
+        return
+    if nested and isinstance(value, dict):
+        for name, member in value.items():
+            if "[" in name or "]" in name:
+                raise ToolError("A key in a form's value holds [ or ], which is refused.")
+            yield from _pairs(f"{key}[{name}]", member, arrays, nested=True)
+    elif nested and isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        for index, item in enumerate(value):
+            yield from _pairs(f"{key}[{index}]", item, arrays, nested=True)
+    else:
+        is_list = isinstance(value, list)
+        texts = [quote(as_text(item), safe="") for item in (value if is_list else [value]) if item is not None]
+        if is_list and arrays == "comma" and texts:
+            texts = [",".join(texts)]
+        name = quote(f"{key.removesuffix('[]')}[]" if is_list and arrays == "brackets" else key, safe="")
+        yield from (f"{name}={text}" for text in texts)
+
+
+def _headers(written: Json, lookup: Lookup) -> dict[str, str]:
+    headers = {}
+    for name, value in fill(written, lookup).items():
+        if value is not None:
+            headers[name] = ",".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+            if _CONTROL.search(headers[name]):
+                raise ToolError(f"The header {name} would hold a line break or control character, which is refused.")
+    return headers

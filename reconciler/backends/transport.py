@@ -1,0 +1,86 @@
+"""Sending one request: once, to where it says, with a bound on the reply."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from reconciler.backends.request import Request
+from reconciler.model import limits
+from reconciler.model.errors import ToolError
+
+# Under the two seconds after which some servers close an idle connection: nothing is retried if one does.
+_KEEP_ALIVE_SECONDS = 1.5
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """By lower-case name."""
+    links: Mapping[str, str]
+    content_type: str
+    text: str
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookie must not go out with another's call.
+            timeout=aiohttp.ClientTimeout(),  # The tool's timeout covers the whole call.
+            headers={"User-Agent": "mcp-reconciler", "Accept": "application/json, */*;q=0.5"},
+            middlewares=[_without_retry],
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def send(self, request: Request, peer: str = "backend") -> Reply:
+        """Raises ToolError. aiohttp's own messages hold the URL, so none is passed on."""
+        try:
+            url = URL(str(URL(request.origin)) + request.target, encoded=True)
+            async with self._session.request(
+                request.method, url, headers=request.headers, data=request.body, allow_redirects=False
+            ) as response:
+                return await _read(response, peer)
+        except aiohttp.ClientSSLError:
+            raise ToolError(f"Could not set up TLS with the {peer}; its certificate may not be trusted.") from None
+        except aiohttp.ClientConnectorError:
+            raise ToolError(f"Could not connect to the {peer}.") from None
+        except (aiohttp.ClientError, _Dropped, ValueError) as error:
+            cause = type(error.__cause__ if isinstance(error, _Dropped) else error).__name__
+            raise ToolError(f"The request to the {peer} failed ({cause}). It may have been carried out.") from None
+
+
+class _Dropped(Exception):
+    pass
+
+
+async def _without_retry(request: aiohttp.ClientRequest, handler: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp sends a GET, PUT or DELETE a second time if it sees one of these errors."""
+    try:
+        return await handler(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise _Dropped from error
+
+
+async def _read(response: aiohttp.ClientResponse, peer: str) -> Reply:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > limits.REPLY_BYTES:
+            raise ToolError(f"The {peer}'s reply is past the limit of {limits.mebibytes(limits.REPLY_BYTES)}.")
+    try:
+        text = body.decode(response.charset or "utf-8", errors="replace").removeprefix("\ufeff")
+    except LookupError:
+        raise ToolError(f"The {peer}'s reply is in a charset that is not known.") from None
+    headers = {name.lower(): ", ".join(response.headers.getall(name)) for name in response.headers}
+    links = {rel: str(link["url"]) for rel, link in response.links.items()} if "link" in headers else {}
+    return Reply(response.status, headers, links, response.content_type, text)

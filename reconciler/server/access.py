@@ -1,0 +1,132 @@
+"""Who may reach a port, and who they are taken to be."""
+
+import ipaddress
+from collections.abc import Sequence
+from urllib.parse import SplitResult, urlsplit
+
+from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from reconciler.model.caller import ANONYMOUS, OUTSIDER, Caller
+from reconciler.model.errors import UserError
+from reconciler.model.snapshot import Server
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+_FORWARDING_HEADERS = (b"forwarded", b"x-forwarded-", b"via", b"x-real-ip", b"cf-connecting-ip", b"true-client-ip")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+class Access:
+    def __init__(
+        self,
+        host: str,
+        *,
+        public_url: str | None = None,
+        allowed_hosts: Sequence[str] = (),
+        allowed_origins: Sequence[str] = (),
+        no_auth: bool = False,
+    ) -> None:
+        public = _parse("--public-url", public_url, "https://mcp.example.com") if public_url else None
+        self.public_origin = public and _origin(public)
+        self.prefix = public.path.rstrip("/") if public else ""
+        self.allowed_origins = [_allowed_origin(origin) for origin in allowed_origins]
+        named = [*map(_allowed_host, allowed_hosts), *([in_url(public.hostname or "")] if public else [])]
+        self.is_outside = not all(is_loopback(name) for name in (host, *named))
+        self._no_auth = no_auth
+        local = [*_LOOPBACK_NAMES, *([in_url(host)] if is_loopback(host) else [])]
+        self._headers = TransportSecurityMiddleware(
+            TransportSecuritySettings(
+                allowed_hosts=_on_any_port([*local, *named, *([] if _is_wildcard(host) else [in_url(host)])]),
+                allowed_origins=[
+                    *_on_any_port([f"{scheme}://{name}" for name in local for scheme in _DEFAULT_PORTS]),
+                    *self.allowed_origins,
+                    *([self.public_origin] if self.public_origin else []),
+                ],
+            )
+        )
+
+    async def check_headers(self, request: Request) -> Response | None:
+        """These stop a web page from using its visitor's browser to reach us."""
+        if (refused := await self._headers.validate_request(request)) is None:
+            return None
+        if refused.status_code == 421:
+            return refusal(421, "invalid_host", "This Host is not allowed. See --public-url and --allowed-host.")
+        return refusal(403, "invalid_origin", "This Origin is not allowed. See --allowed-origin.")
+
+    def caller(self, request: Request) -> Caller:
+        return OUTSIDER if not self._no_auth and (self.is_outside or is_forwarded(request)) else ANONYMOUS
+
+
+def is_forwarded(request: Request) -> bool:
+    return any(name.startswith(_FORWARDING_HEADERS) for name, _ in request.scope["headers"])
+
+
+def turned_away(server: Server, caller: Caller) -> Response:
+    if caller.public_only and not server.public:
+        why = "This server is reachable from outside and is not public. Set public: true, or serve with --no-auth."
+        return refusal(403, "access_denied", why)
+    return insufficient_scope(server.scopes)
+
+
+def insufficient_scope(scopes: frozenset[str]) -> Response:
+    needed = " ".join(sorted(scopes))
+    response = refusal(403, "insufficient_scope", f"This needs the scopes: {needed}")
+    response.headers["WWW-Authenticate"] = f'Bearer error="insufficient_scope", scope="{needed}"'
+    return response
+
+
+def refusal(status: int, error: str, description: str) -> Response:
+    return JSONResponse({"error": error, "error_description": description}, status)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(_without_port(host).strip("[]")).is_loopback
+    except ValueError:
+        return _without_port(host).lower() == "localhost"
+
+
+def in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host and not host.startswith("[") else host
+
+
+def _is_wildcard(host: str) -> bool:
+    return host in ("0.0.0.0", "::", "")
+
+
+def _without_port(host: str) -> str:
+    return host.rpartition(":")[0] if host.count(":") == 1 or "]:" in host else host
+
+
+def _on_any_port(names: Sequence[str]) -> list[str]:
+    return [*names, *(f"{name}:*" for name in names)]
+
+
+def _allowed_host(text: str) -> str:
+    if "/" in text or "*" in text.removesuffix(":*") or not text:
+        raise UserError(f"--allowed-host {text!r}: give one host name, such as mcp.example.com, with or without a port")
+    return text
+
+
+def _allowed_origin(text: str) -> str:
+    url = _parse("--allowed-origin", text, "https://app.example.com", any_scheme=True)
+    if url.path.strip("/") or "*" in text:
+        raise UserError(f"--allowed-origin {text!r}: give one origin, with no path or *")
+    return _origin(url)
+
+
+def _parse(option: str, text: str, example: str, *, any_scheme: bool = False) -> SplitResult:
+    try:
+        url = urlsplit(text)
+        plain = url.hostname and url.port != 0 and not (url.query or url.fragment or url.username)
+        if plain and text.isascii() and " " not in text and (url.scheme in _DEFAULT_PORTS or any_scheme):
+            return url
+    except ValueError:
+        pass
+    raise UserError(f"{option} needs a plain URL, such as {example}")
+
+
+def _origin(url: SplitResult) -> str:
+    port = "" if url.port in (None, _DEFAULT_PORTS.get(url.scheme)) else f":{url.port}"
+    return f"{url.scheme}://{in_url(url.hostname or '')}{port}"

@@ -1,0 +1,31 @@
+"""Counting the requests that must be answered before a server goes."""
+
+import asyncio
+import contextlib
+from collections.abc import Hashable
+
+from reconciler.model.snapshot import Server
+
+_REPLY_SECONDS = 10
+
+
+class InFlight:
+    def __init__(self) -> None:
+        self._open: dict[Hashable, Server] = {}
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    def begin(self, key: Hashable, server: Server) -> None:
+        self._open[key] = server
+        self._idle.clear()
+
+    def end(self, key: Hashable) -> None:
+        self._open.pop(key, None)
+        if not self._open:
+            self._idle.set()
+
+    async def wait(self) -> None:
+        """A call ends by its timeout. The bound here is for a client that stops sending or reading."""
+        timeouts = (tool.timeout for server in set(self._open.values()) for tool in server.tools.values())
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._idle.wait(), max(timeouts, default=0) + _REPLY_SECONDS)

@@ -1,0 +1,114 @@
+"""Telling clients what changed.
+
+Each listener has its own backlog and is written to by its own task, so one that stops reading holds up
+no other. The backlog is a set, so it cannot grow, and quick changes share a notification.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from mcp.shared.subscriptions import (
+    PromptsListChanged,
+    ResourcesListChanged,
+    ResourceUpdated,
+    ServerEvent,
+    ToolsListChanged,
+)
+
+from reconciler.model import limits
+from reconciler.model.caller import Caller
+from reconciler.model.snapshot import LIST_NAMES, ListName
+from reconciler.plan import ServerPlan
+
+_EVENTS: dict[ListName, ServerEvent] = {
+    "tools": ToolsListChanged(),
+    "resources": ResourcesListChanged(),
+    "prompts": PromptsListChanged(),
+}
+
+
+class Listener:
+    def __init__(self, caller: Caller, lists: Iterable[ListName] = LIST_NAMES, uris: Iterable[str] = ()) -> None:
+        self.caller = caller
+        self.lists = frozenset(lists)
+        self.uris = set(uris)
+        self.stream: asyncio.Event | None = None
+        """The open stream, if there is one, as the event that ends it."""
+        self._backlog: dict[ServerEvent, None] = {}
+        self._wake = asyncio.Event()
+
+    def tell(self, event: ServerEvent) -> None:
+        self._backlog[event] = None
+        self._wake.set()
+
+    def end_stream(self) -> None:
+        if self.stream:
+            self.stream.set()
+            self._wake.set()
+
+    @contextmanager
+    def streaming(self, end: asyncio.Event) -> Iterator[None]:
+        self.stream = end
+        self._wake.set()
+        try:
+            yield
+        finally:
+            if self.stream is end:
+                self.stream = None
+
+    async def events(self, until: asyncio.Event | None = None) -> AsyncIterator[ServerEvent]:
+        """Events wait while no stream is open, since the SDK would drop them."""
+        while not (until and until.is_set()):
+            await self._wake.wait()
+            self._wake.clear()
+            while self._backlog and self.stream and not self.stream.is_set():
+                event = next(iter(self._backlog))
+                del self._backlog[event]
+                yield event
+
+
+class Listeners:
+    """Those of one server. A handshake client's is under its session id, for as long as the session lasts."""
+
+    def __init__(self) -> None:
+        self._listeners: dict[object, Listener] = {}
+        self._holders: dict[object, int] = {}
+        self.closed = False
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._listeners) >= limits.LISTENERS
+
+    def get(self, key: object) -> Listener | None:
+        return self._listeners.get(key)
+
+    @contextmanager
+    def hold(self, key: object, new: Listener) -> Iterator[Listener]:
+        """The listener under `key`, which is `new` for the first holder and goes with the last."""
+        self._holders[key] = self._holders.get(key, 0) + 1
+        try:
+            yield self._listeners.setdefault(key, new)
+        finally:
+            self._holders[key] -= 1
+            if not self._holders[key]:
+                del self._holders[key], self._listeners[key]
+
+    def notify(self, plan: ServerPlan) -> None:
+        changed_lists, updates = cache(plan.changed_lists), cache(plan.updates)
+        for listener in self._listeners.values():
+            if plan.after is None or not plan.after.admits(listener.caller):
+                listener.end_stream()
+                continue
+            for name in changed_lists(listener.caller):
+                if name in listener.lists:
+                    listener.tell(_EVENTS[name])
+            for uri in listener.uris:
+                if updates(uri, listener.caller):
+                    listener.tell(ResourceUpdated(uri))
+
+    def close(self) -> None:
+        self.closed = True
+        for listener in self._listeners.values():
+            listener.end_stream()

@@ -1,0 +1,75 @@
+"""One TCP port, served by uvicorn, and stopped in an order that loses no call."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable, Callable, Generator
+
+import structlog
+import uvicorn
+from starlette.types import ASGIApp
+
+from reconciler.model.errors import UserError
+from reconciler.server.access import in_url
+
+log = structlog.get_logger()
+
+Drain = Callable[[], Awaitable[None]]
+
+_BACKLOG = 4096
+_KEEP_ALIVE_SECONDS = 75  # Longer than proxies keep an idle connection, so that it is they who close it.
+_LAST_WORD_SECONDS = 2
+
+
+def bind(host: str, port: int, option: str) -> socket.socket:
+    """Bound before anything starts, so that a taken port is a plain error and port 0 has its number."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host.strip("[]"), port), family=family, backlog=_BACKLOG)
+    except (OSError, OverflowError) as error:
+        reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise UserError(f"cannot listen on {in_url(host)}:{port}: {reason}; choose another with {option}") from None
+
+
+async def serve(app: ASGIApp, sock: socket.socket, stop: asyncio.Event, drain: Drain | None = None) -> None:
+    server = _Server(app, drain)
+    serving = asyncio.create_task(server.serve([sock]))
+    serving.add_done_callback(lambda _: stop.set())
+    await stop.wait()
+    server.should_exit = True
+    await serving
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: ASGIApp, drain: Drain | None) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        )
+        super().__init__(config)
+        self._drain = drain
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None]:
+        """Signals are not uvicorn's: on seeing its handler run, sse-starlette cuts every reply in flight."""
+        yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        # uvicorn stops accepting and then waits for every connection, which a stream would hold for ever.
+        closing = asyncio.create_task(super().shutdown(sockets))
+        await asyncio.sleep(0)
+        if self._drain:
+            log.info("no longer accepting connections")
+            await self._drain()
+        await asyncio.wait([closing], timeout=_LAST_WORD_SECONDS)
+        for connection in list(self.server_state.connections):  # Those whose clients have stopped reading.
+            connection.transport.abort()
+        await closing

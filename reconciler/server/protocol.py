@@ -1,0 +1,152 @@
+"""A `Catalog` and its listeners as a server of the SDK, for both protocol generations."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel.server import NotificationOptions
+from mcp.server.lowlevel.server import Server as SdkServer
+from mcp.server.models import InitializationOptions
+from mcp.shared.exceptions import MCPError
+from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, event_to_notification
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from reconciler.model import limits
+from reconciler.model.caller import LOCAL_USER, Caller
+from reconciler.model.snapshot import LIST_NAMES, ListName, Server
+from reconciler.model.values import Json
+from reconciler.plan import ServerPlan
+from reconciler.server.catalog import UNCACHED, Catalog, Services
+from reconciler.server.listeners import Listener, Listeners
+from reconciler.widgets.identity import EXTENSION, MIME_TYPE
+
+Context = ServerRequestContext[Any, Any]
+
+CALLER_KEY = "reconciler.caller"
+SESSION_HEADER = "mcp-session-id"
+TOO_MANY_LISTENERS = f"This server is at its limit of {limits.LISTENERS:,} listeners."
+_HANDSHAKE_NOT_FOUND = -32002
+
+
+class McpServer(SdkServer[Any]):
+    def __init__(self, server: Server, services: Services) -> None:
+        self.catalog = Catalog(server, services)
+        self.listeners = Listeners()
+        # Without this lookup the SDK lists every tool on each stateless call.
+        super().__init__(server.name, get_tool_input_schema=self._input_schema)
+        self.extensions = {EXTENSION: {"mimeTypes": [MIME_TYPE]}}
+        self._describe(server)
+        for name in LIST_NAMES:
+            self.add_request_handler(f"{name}/list", types.PaginatedRequestParams, partial(self._list, name))
+        self.add_request_handler("resources/templates/list", types.PaginatedRequestParams, self._no_templates)
+        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
+        self.add_request_handler("prompts/get", types.GetPromptRequestParams, self._prompt)
+        self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read)
+        self.add_request_handler("resources/subscribe", types.SubscribeRequestParams, self._subscribe)
+        self.add_request_handler("resources/unsubscribe", types.UnsubscribeRequestParams, self._unsubscribe)
+        self.add_request_handler("subscriptions/listen", types.SubscriptionsListenRequestParams, self._listen)
+        self.add_notification_handler("notifications/initialized", types.NotificationParams, self._relay)
+
+    def swap(self, server: Server, plan: ServerPlan | None) -> None:
+        self.catalog.swap(server)
+        self._describe(server)
+        if plan:
+            self.listeners.notify(plan)
+
+    def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
+        """By default the handshake says `listChanged: false`, and clients then ignore the notifications."""
+        return super().create_initialization_options(NotificationOptions(True, True, True))
+
+    @property
+    def server_info_stamp(self) -> Json:
+        """The SDK works this out once, but a commit may change it."""
+        return {"name": self.name, "version": self.version, **({"title": self.title} if self.title else {})}
+
+    def _describe(self, server: Server) -> None:
+        self.title, self.version, self.instructions = server.title, server.version or "", server.instructions
+
+    def _input_schema(self, name: str) -> Json | None:
+        tool = self.catalog.server.tools.get(name)
+        return tool.listing["inputSchema"] if tool else None
+
+    async def _list(self, name: ListName, ctx: Context, params: types.PaginatedRequestParams) -> Json:
+        return self.catalog.list(name, params.cursor, _caller(ctx))
+
+    async def _no_templates(self, ctx: Context, params: types.PaginatedRequestParams) -> Json:
+        return {"resourceTemplates": [], **UNCACHED}
+
+    async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Json:
+        return await self.catalog.call(params.name, params.arguments or {}, _caller(ctx))
+
+    async def _prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> Json:
+        return self.catalog.prompt(params.name, params.arguments or {}, _caller(ctx))
+
+    async def _read(self, ctx: Context, params: types.ReadResourceRequestParams) -> Json:
+        if result := await self.catalog.read(params.uri, _caller(ctx)):
+            return result
+        code = types.INVALID_PARAMS if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else _HANDSHAKE_NOT_FOUND
+        raise MCPError(code, "Resource not found", {"uri": params.uri})
+
+    async def _listen(self, ctx: Context, params: types.SubscriptionsListenRequestParams) -> Json:
+        """A stateless client's stream."""
+        self.catalog.check(ctx.method, {}, _caller(ctx))
+        if self.listeners.is_full:
+            raise MCPError(types.INTERNAL_ERROR, TOO_MANY_LISTENERS)
+        asked = params.notifications
+        lists = [name for name in LIST_NAMES if getattr(asked, f"{name}_list_changed")]
+        honoured: Json = {f"{name}_list_changed": True for name in lists}
+        uris = asked.resource_subscriptions or None
+        meta = {SUBSCRIPTION_ID_META_KEY: ctx.request_id}
+        acknowledgement = types.SubscriptionsAcknowledgedNotification(
+            params=types.SubscriptionsAcknowledgedNotificationParams(
+                notifications=types.SubscriptionFilter(**honoured, resource_subscriptions=uris), _meta=meta
+            )
+        )
+        listener, end = Listener(_caller(ctx), lists, uris or ()), asyncio.Event()
+        with self.listeners.hold(listener, listener), listener.streaming(end):
+            if self.listeners.closed:
+                end.set()
+            await ctx.session.send_notification(acknowledgement, ctx.request_id)
+            async for event in listener.events(until=end):
+                await ctx.session.send_notification(event_to_notification(event, meta), ctx.request_id)
+        return {"_meta": meta, "resultType": "complete"}
+
+    async def _relay(self, ctx: Context, params: types.NotificationParams) -> None:
+        """A handshake client's notifications.
+
+        The SDK has no hook for a session's life, but it lets this handler run until the session ends and then
+        cancels it. Should a client start it twice, each event still goes out once, from whichever takes it.
+        """
+        if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            return
+        with self.listeners.hold(_session(ctx), Listener(_caller(ctx))) as listener:
+            if ctx.request is None:  # A pipe is always open. Over HTTP the endpoint sees the GET stream come and go.
+                listener.stream = asyncio.Event()
+            async for event in listener.events():
+                await ctx.session.send_notification(event_to_notification(event, {}))
+
+    async def _subscribe(self, ctx: Context, params: types.SubscribeRequestParams) -> Json:
+        self.catalog.check(ctx.method, {"uri": params.uri}, _caller(ctx))
+        self._listener(ctx).uris.add(params.uri)
+        return {}
+
+    async def _unsubscribe(self, ctx: Context, params: types.UnsubscribeRequestParams) -> Json:
+        self._listener(ctx).uris.discard(params.uri)
+        return {}
+
+    def _listener(self, ctx: Context) -> Listener:
+        if (listener := self.listeners.get(_session(ctx))) is None:
+            raise MCPError(types.INVALID_REQUEST, "Send notifications/initialized first")
+        return listener
+
+
+def _caller(ctx: Context) -> Caller:
+    """Only stdio has no HTTP request."""
+    caller: Caller = LOCAL_USER if ctx.request is None else ctx.request.scope[CALLER_KEY]
+    return caller
+
+
+def _session(ctx: Context) -> str | None:
+    return None if ctx.request is None else ctx.request.headers.get(SESSION_HEADER)

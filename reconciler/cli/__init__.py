@@ -1,0 +1,48 @@
+"""The command line: one thin module a command. Each imports what is heavy only when it runs."""
+
+import os
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import init, render, schema, serve, status, validate
+from reconciler.model.errors import UserError
+from reconciler.model.values import printable
+
+# Git sets these for its hooks, and they would point our git at the hook's repository.
+_HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (init.init, validate.validate, render.render, serve.serve, status.status, schema.schema):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(version("mcp-reconciler"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """GitOps for MCP servers: commit a manifest and a widget, and they go live."""
+
+
+def main() -> None:
+    """Exit 1 is a command's own answer, so every failure to do the job is exit 2."""
+    for name in _HOOK_VARIABLES:
+        os.environ.pop(name, None)
+    try:
+        app(prog_name="reconciler")
+    except (UserError, OSError) as error:
+        typer.echo(f"reconciler: {printable(str(error))}", err=True)
+        sys.exit(2)
+    except Exception:
+        traceback.print_exc()
+        sys.exit(2)

@@ -1,0 +1,35 @@
+import os
+import shlex
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import options
+from reconciler.cli.options import Format
+from reconciler.cli.output import show_json
+from reconciler.model.errors import UserError
+
+# The manifest is not kept as *.yaml, or a root that holds a virtual environment would serve it twice.
+_STARTER = {"hello.yaml": "hello.yaml.in", "widgets/hello.html": "hello.html"}
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write.")] = Path(),
+    output: options.Output = Format.text,
+) -> None:
+    """Write a starter server and widget. Nothing is overwritten."""
+    targets = {folder / path: name for path, name in _STARTER.items()}
+    if taken := [str(path) for path in targets if os.path.lexists(path)]:
+        raise UserError(f"{' and '.join(taken)} would be overwritten, so nothing was written; give another folder")
+    for path, name in targets.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("xb") as file:
+            file.write((files(__package__) / "starter" / name).read_bytes())
+    if output is Format.json:
+        show_json({"written": [str(path) for path in targets]})
+    else:
+        for path in targets:
+            typer.echo(f"Wrote {path}")
+        typer.echo(f"Next: reconciler serve {shlex.quote(str(folder))}")

@@ -1,0 +1,54 @@
+"""Options that several commands share. Each option is also an environment variable."""
+
+import os
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
+
+from reconciler.model.errors import UserError
+from reconciler.model.values import seconds
+
+GIT_TIMEOUT = "60s"
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def option(name: str, help: str, *short: str, **more: Any) -> Any:
+    return typer.Option(f"--{name}", *short, help=help, envvar=f"RECONCILER_{name.upper().replace('-', '_')}", **more)
+
+
+Source = Annotated[
+    str, typer.Argument(metavar="SOURCE", envvar="RECONCILER_SOURCE", help="A folder, a bare repository or a git URL.")
+]
+Ref = Annotated[
+    str | None,
+    option("ref", "Read what is committed at this branch, tag or commit. HEAD follows commits.", metavar="REF"),
+]
+Subfolder = Annotated[str, option("path", "The folder in the source that holds the manifests.", metavar="DIR")]
+Vars = Annotated[list[str] | None, option("var", "Set a var: NAME=VALUE, or SERVER.NAME=VALUE.", metavar="NAME=VALUE")]
+AllowEmpty = Annotated[bool, option("allow-empty", "Accept a root that has no Server.")]
+OnlyServer = Annotated[str | None, option("server", "This server alone.", metavar="NAME")]
+GitTimeout = Annotated[str, option("git-timeout", "The longest that one git command may take.", metavar="DURATION")]
+Output = Annotated[Format, option("output", "The form of the result.", "-o", case_sensitive=False)]
+
+
+def duration(flag: str, text: str) -> float:
+    try:
+        return seconds(text)
+    except ValueError as error:
+        raise UserError(f"{flag} {text}: {error}") from None
+
+
+def assignments(given: list[str] | None) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given or ()]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise UserError("--var takes NAME=VALUE")
+    return {name: value for name, _, value in pairs}
+
+
+def environment(prefix: str) -> dict[str, str]:
+    return {name.removeprefix(prefix): value for name, value in os.environ.items() if name.startswith(prefix)}

@@ -1,0 +1,20 @@
+"""Writing results."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import typer
+
+from reconciler.model.diagnostics import Diagnostic
+
+
+def show_json(value: Any) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def show_diagnostics(diagnostics: Iterable[Diagnostic], *, err: bool = False) -> None:
+    for diagnostic in diagnostics:
+        label = f"{diagnostic.severity}[{diagnostic.code}]"
+        coloured = typer.style(label, fg="red" if diagnostic.severity == "error" else "yellow", bold=True)
+        typer.echo(str(diagnostic).replace(label, coloured, 1), err=err)

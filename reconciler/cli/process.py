@@ -1,0 +1,40 @@
+"""What belongs to the process and not to the service: the event loop, signals and limits."""
+
+import asyncio
+import contextlib
+import os
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+
+import structlog
+import uvloop
+
+log = structlog.get_logger()
+
+_OPEN_FILES = 65_536
+
+
+def run(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """The event is set by the first SIGTERM or SIGINT. A second SIGINT ends the process at once."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # Each listener is a socket, and the usual soft limit is 1,024.
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard if hard > 0 else _OPEN_FILES)), hard)
+        )
+
+    async def main() -> None:
+        stop = asyncio.Event()
+
+        def on_signal(number: signal.Signals) -> None:
+            if not stop.is_set():
+                log.info("stopping once the calls in flight have finished", signal=number.name)
+                stop.set()
+            elif number is signal.SIGINT:
+                os._exit(130)
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+        await service(stop)
+
+    uvloop.run(main())

@@ -1,0 +1,47 @@
+import typer
+
+from reconciler.cli import options
+from reconciler.cli.options import Format
+from reconciler.cli.output import show_diagnostics, show_json
+from reconciler.model.snapshot import LIST_NAMES, Server
+from reconciler.model.values import printable
+
+
+def render(
+    source: options.Source = ".",
+    ref: options.Ref = None,
+    path: options.Subfolder = ".",
+    var: options.Vars = None,
+    server: options.OnlyServer = None,
+    allow_empty: options.AllowEmpty = False,
+    git_timeout: options.GitTimeout = options.GIT_TIMEOUT,
+    output: options.Output = Format.json,
+) -> None:
+    """Show what clients would be shown. Exit 1 if it is invalid."""
+    from reconciler.cli import once
+
+    build = once.build(source, ref, path, var, git_timeout, allow_empty=allow_empty, server=server)
+    show_diagnostics(build.diagnostics, err=True)
+    if build.snapshot is None:
+        if output is Format.json:
+            show_json({"ok": False, "diagnostics": [diagnostic.to_json() for diagnostic in build.diagnostics]})
+        raise typer.Exit(1)
+    servers = build.snapshot.servers
+    if output is Format.json:
+        lists = {name: {n: [item.listing for item in s.listed(n)] for n in LIST_NAMES} for name, s in servers.items()}
+        show_json({"servers": lists})
+    else:
+        for each in servers.values():
+            _outline(each)
+
+
+def _outline(server: Server) -> None:
+    typer.secho(f"{server.name}  /mcp/{server.name}", bold=True)
+    for name in LIST_NAMES:
+        for item in server.listed(name):
+            listing = item.listing
+            uri = listing.get("uri") or listing.get("_meta", {}).get("ui/resourceUri")
+            scopes = item.scopes and f"needs {' '.join(sorted(item.scopes))}"
+            details = (listing.get("description", "").partition("\n")[0], uri, scopes)
+            line = "  ".join(str(part) for part in (listing["name"], *details) if part)
+            typer.echo(f"  {name.removesuffix('s'):<9}{printable(line)}")

@@ -1,0 +1,11 @@
+from typing import Annotated, Literal
+
+from reconciler.cli.options import option
+from reconciler.cli.output import show_json
+
+
+def schema(output: Annotated[Literal["json"], option("output", "The form of the result.", "-o")] = "json") -> None:
+    """Print the manifests' JSON Schema, for editors."""
+    from reconciler.manifest.editor_schema import editor_schema
+
+    show_json(editor_schema())

@@ -1,0 +1,136 @@
+import contextlib
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import options
+from reconciler.cli.options import option
+from reconciler.cli.output import show_diagnostics
+from reconciler.model.errors import UserError
+
+_HTTP_ONLY = ("host", "port", "admin_host", "admin_port", "allowed_host", "allowed_origin", "no_auth")
+
+
+def serve(
+    context: typer.Context,
+    source: options.Source = ".",
+    ref: options.Ref = None,
+    path: options.Subfolder = ".",
+    var: options.Vars = None,
+    secrets_dir: Annotated[
+        Path | None, option("secrets-dir", "A folder with a file for each secret.", metavar="DIR")
+    ] = None,
+    server: options.OnlyServer = None,
+    stdio: Annotated[bool, option("stdio", "Serve one server over stdin and stdout, on no port.")] = False,
+    host: Annotated[str, option("host", "The address to listen on.", metavar="HOST")] = "127.0.0.1",
+    port: Annotated[
+        int, option("port", "The port for MCP and probes. 0 picks a free one.", min=0, max=65535, metavar="PORT")
+    ] = 8808,
+    admin_host: Annotated[str, option("admin-host", "The address of the admin port.", metavar="HOST")] = "127.0.0.1",
+    admin_port: Annotated[
+        int | None, option("admin-port", "The port for /status. Default: --port + 1.", min=0, max=65535, metavar="PORT")
+    ] = None,
+    public_url: Annotated[
+        str | None, option("public-url", "The URL by which clients reach this server.", metavar="URL")
+    ] = None,
+    allowed_host: Annotated[
+        list[str] | None, option("allowed-host", "A further Host to answer.", metavar="HOST")
+    ] = None,
+    allowed_origin: Annotated[
+        list[str] | None, option("allowed-origin", "A web origin that may call.", metavar="ORIGIN")
+    ] = None,
+    no_auth: Annotated[bool, option("no-auth", "Answer outside callers on servers that are not public.")] = False,
+    interval: Annotated[str, option("interval", "How often to poll the source.", metavar="DURATION")] = "10s",
+    git_timeout: options.GitTimeout = options.GIT_TIMEOUT,
+    state_dir: Annotated[
+        Path | None, option("state-dir", "Where to cache a remote. Default: the user's cache.", metavar="DIR")
+    ] = None,
+    retain_widgets: Annotated[
+        int, option("retain-widgets", "Earlier versions to keep of each widget.", min=0, metavar="N")
+    ] = 20,
+    allow_empty: options.AllowEmpty = False,
+) -> None:
+    """Serve the manifests, and keep up with every change to them."""
+    if stdio:
+        _check_stdio(context)
+        server = server or _the_only_server(source, ref, path, var, git_timeout)
+    if secrets_dir and not secrets_dir.is_dir():
+        raise UserError(f"--secrets-dir {secrets_dir} is not a folder")
+
+    import platformdirs
+
+    from reconciler.backends.secrets import Secrets
+    from reconciler.cli import logs, process
+    from reconciler.controller.loop import Controller
+    from reconciler.controller.service import Address, Service
+    from reconciler.manifest.build import Builder, Settings
+    from reconciler.server.access import Access
+    from reconciler.source import open_source
+
+    logs.configure()
+    access = Access(
+        host,
+        public_url=public_url,
+        allowed_hosts=allowed_host or (),
+        allowed_origins=allowed_origin or (),
+        no_auth=no_auth,
+    )
+    secrets = Secrets(secrets_dir, options.environment("RECONCILER_SECRET_"))
+    settings = Settings(
+        options.assignments(var), options.environment("RECONCILER_VAR_"), allow_empty, server, secrets.has
+    )
+    opened = open_source(
+        source,
+        ref=ref,
+        path=path,
+        state_dir=state_dir or platformdirs.user_cache_path("mcp-reconciler"),
+        git_timeout=options.duration("--git-timeout", git_timeout),
+    )
+    controller = Controller(opened, Builder(settings), options.duration("--interval", interval))
+    service = Service(controller, secrets, access, retain_widgets, server)
+    if stdio:
+        process.run(service.over_stdio)
+        return
+
+    def on_listening(url: str, admin_url: str) -> None:
+        _say(f"Watching {opened.name}", f"Listening on {url}", f"Status at {admin_url}/status")
+        if access.is_outside and not no_auth:
+            _say("This is reachable from outside, so only servers with public: true answer (see --no-auth).")
+
+    main = Address(host, port)
+    admin = Address(admin_host, (port and port + 1) if admin_port is None else admin_port)
+    process.run(lambda stop: service.over_http(main, admin, stop, on_listening, _introduce))
+
+
+def _check_stdio(context: typer.Context) -> None:
+    for name in _HTTP_ONLY:
+        if (given := context.get_parameter_source(name)) and given.name == "COMMANDLINE":
+            raise UserError(f"--{name.replace('_', '-')} has no use with --stdio, which opens no port")
+
+
+def _the_only_server(source: str, ref: str | None, path: str, var: list[str] | None, git_timeout: str) -> str:
+    from reconciler.cli import once
+
+    build = once.build(source, ref, path, var, git_timeout, allow_empty=False)
+    if build.snapshot is None:
+        show_diagnostics(build.diagnostics, err=True)
+        raise UserError("there is nothing valid to serve")
+    name, *others = build.snapshot.servers
+    if others:
+        raise UserError(f"--stdio serves one server; choose with --server: {', '.join([name, *others])}")
+    return name
+
+
+def _introduce(name: str, url: str) -> None:
+    _say(
+        f"\nServing {name} at {url}",
+        f"  Claude Code:    claude mcp add --transport http {name} {shlex.quote(url)}",
+        f'  In an mcp.json: "{name}": {{"type": "http", "url": "{url}"}}',
+    )
+
+
+def _say(*lines: str) -> None:
+    with contextlib.suppress(OSError):  # A closed stdout is no reason to stop serving.
+        typer.echo("\n".join(lines))

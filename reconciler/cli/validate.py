@@ -1,0 +1,37 @@
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import options
+from reconciler.cli.options import Format, option
+from reconciler.cli.output import show_diagnostics, show_json
+from reconciler.model.values import count
+
+
+def validate(
+    source: options.Source = ".",
+    ref: options.Ref = None,
+    path: options.Subfolder = ".",
+    var: options.Vars = None,
+    strict: Annotated[bool, option("strict", "Fail on warnings too.")] = False,
+    allow_empty: options.AllowEmpty = False,
+    git_timeout: options.GitTimeout = options.GIT_TIMEOUT,
+    output: options.Output = Format.text,
+) -> None:
+    """Report every problem in the manifests. Exit 1 on errors."""
+    from reconciler.cli import once
+
+    build = once.build(source, ref, path, var, git_timeout, allow_empty=allow_empty)
+    ok = build.snapshot is not None and not (strict and build.diagnostics)
+    if output is Format.json:
+        show_json({"ok": ok, "diagnostics": [diagnostic.to_json() for diagnostic in build.diagnostics]})
+    else:
+        show_diagnostics(build.diagnostics)
+        warnings = sum(diagnostic.severity == "warning" for diagnostic in build.diagnostics)
+        if ok and build.snapshot:
+            servers = build.snapshot.servers.values()
+            figures = [count(len(servers), "server"), count(sum(len(server.tools) for server in servers), "tool")]
+            typer.echo("Valid: " + ", ".join([*figures, count(warnings, "warning")] if warnings else figures))
+        else:
+            typer.echo(f"Invalid: {count(len(build.diagnostics) - warnings, 'error')}, {count(warnings, 'warning')}")
+    raise typer.Exit(0 if ok else 1)

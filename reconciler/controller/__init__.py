@@ -1,0 +1,1 @@
+"""The loop that keeps what is live equal to what is desired, and the process that runs it."""

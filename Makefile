@@ -1,0 +1,41 @@
+# make run    serve manifests/ as saved; with REF=HEAD, as committed. ARGS adds options.
+# make test   run the tests; ARGS goes to pytest
+# make lint   ruff, mypy and import-linter
+# make bench  time a one-file commit among 10,000 tools
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench
+
+run: .venv/.run
+	$(BIN)/reconciler serve manifests $(if $(REF),--ref $(REF)) $(ARGS)
+
+test: .venv/.dev tests/node/node_modules/.installed
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.benchmarks.commit $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@ .venv/.run
+
+# Without npm, the tests that need these packages are skipped and say why.
+tests/node/node_modules/.installed: tests/node/package.json
+	@if command -v npm >/dev/null; then \
+		cd tests/node && npm install --no-package-lock --ignore-scripts --no-audit --no-fund && touch node_modules/.installed; \
+	fi

@@ -1,0 +1,54 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.backend import Backend
+from tests.support.repo import Repo
+from tests.support.serving import Serving
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+pytest_plugins = ["tests.support.browser"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_environment(tmp_path_factory):
+    """Neither the user's git configuration nor their RECONCILER_ variables reach a test."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("RECONCILER_", "GIT_"))]:
+            patch.delenv(name)
+        patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+        patch.setenv("RECONCILER_STATE_DIR", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(params=["legacy", "2026-07-28"], ids=["handshake", "stateless"])
+def generation(request):
+    return request.param
+
+
+@pytest.fixture
+def repo(tmp_path):
+    return Repo(tmp_path / "repo")
+
+
+@pytest.fixture
+def backend():
+    with Backend() as running:
+        yield running
+
+
+@pytest.fixture
+def serve():
+    """Starts `reconciler serve` with these arguments, and waits for the end of its first pass."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **more: stack.enter_context(Serving(*arguments, **more))

@@ -1,0 +1,86 @@
+"""Real clients of both generations, and bare requests for what a client would hide."""
+
+import asyncio
+import contextlib
+
+import httpx2
+from mcp import Client
+
+from tests.support.serving import PATIENCE
+
+TOOLS, RESOURCES, PROMPTS = (f"notifications/{name}/list_changed" for name in ("tools", "resources", "prompts"))
+STATELESS = "2026-07-28"
+ACCEPT = {"Accept": "application/json, text/event-stream"}
+ENVELOPE = {"io.modelcontextprotocol/protocolVersion": STATELESS, "io.modelcontextprotocol/clientCapabilities": {}}
+
+
+def connect(target, generation=STATELESS, **more):
+    return Client(target, mode="legacy" if generation == "legacy" else "auto", cache=None, **more)
+
+
+class Heard:
+    def __init__(self):
+        self._queue = asyncio.Queue()
+
+    async def __call__(self, message):
+        if method := getattr(message, "method", None):
+            uri = getattr(message.params, "uri", None)
+            if "acknowledged" not in method:
+                self._queue.put_nowait(f"updated {uri}" if uri else method)
+
+    async def until(self, last):
+        """All that arrives up to and including `last`. Hearing only that proves that nothing came before it."""
+        heard = []
+        async with asyncio.timeout(PATIENCE):
+            while last not in heard:
+                heard.append(await self._queue.get())
+        return heard
+
+
+@contextlib.asynccontextmanager
+async def listening(target, generation, uris=()):
+    heard = Heard()
+    async with contextlib.AsyncExitStack() as stack:
+        client = await stack.enter_async_context(connect(target, generation, message_handler=heard))
+        if generation == "legacy":
+            for uri in uris:
+                await client.subscribe_resource(uri)
+        else:
+            lists = {f"{name}_list_changed": True for name in ("tools", "resources", "prompts")}
+            await stack.enter_async_context(client.listen(**lists, resource_subscriptions=uris))
+        yield client, heard
+
+
+async def names(client):
+    return [tool.name for tool in (await client.list_tools()).tools]
+
+
+async def widget_uri(client, name):
+    (tool,) = [tool for tool in (await client.list_tools()).tools if tool.name == name]
+    return tool.meta["ui"]["resourceUri"]
+
+
+async def read(client, uri):
+    return (await client.read_resource(uri)).contents[0].text
+
+
+def stateless(method, headers=None, **params):
+    """The keywords of a bare stateless request."""
+    routing = {"MCP-Protocol-Version": STATELESS, "Mcp-Method": method}
+    if name := params.get("name") or params.get("uri"):
+        routing["Mcp-Name"] = name
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": ENVELOPE}}
+    return {"json": body, "headers": ACCEPT | routing | (headers or {})}
+
+
+def post(url, method="tools/list", headers=None, **params):
+    return httpx2.post(url, **stateless(method, headers, **params), timeout=PATIENCE)
+
+
+def handshake(url):
+    """The headers of a bare handshake session, which has no GET stream yet."""
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bare", "version": "0"}}
+    reply = httpx2.post(url, json={"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}, headers=ACCEPT)
+    headers = ACCEPT | {"Mcp-Session-Id": reply.headers["mcp-session-id"], "MCP-Protocol-Version": "2025-11-25"}
+    httpx2.post(url, json={"jsonrpc": "2.0", "method": "notifications/initialized"}, headers=headers)
+    return headers

@@ -1,0 +1,67 @@
+"""Real files and real repositories."""
+
+import json
+import subprocess
+import textwrap
+from pathlib import Path
+
+from reconciler.manifest.build import Builder, Settings
+from reconciler.source.folder import Folder
+
+PROJECT = Path(__file__).parents[2]
+CASES = PROJECT / "tests" / "cases"
+PAGE = "<!doctype html><html><head><title>w</title></head><body>one</body></html>\n"
+
+
+def write(root, files):
+    """Text is dedented, bytes are written as they are, a dict becomes a document, and None deletes."""
+    for name, content in files.items():
+        path = root / name
+        if content is None:
+            path.unlink()
+            continue
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, dict):
+            content = json.dumps(content, indent=1)
+        path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).lstrip("\n").encode())
+    return root
+
+
+def server(*tools, name="shop", **fields):
+    return {"kind": "Server", "name": name, "tools": list(tools), **fields}
+
+
+def tool(name, **fields):
+    return {"name": name, **({} if "http" in fields else {"returns": {"tool": name}}), **fields}
+
+
+def build(root, files=None, **settings):
+    return Builder(Settings(**settings)).build(Folder(write(root, files or {})).read())
+
+
+def shop(root, files, **settings):
+    """The server named shop, from files that must have no diagnostics."""
+    built = build(root, files, **settings)
+    assert [str(diagnostic) for diagnostic in built.diagnostics] == []
+    return built.snapshot.servers["shop"]
+
+
+def found(built):
+    return [(d.file, d.line, d.code) for d in built.diagnostics]
+
+
+class Repo:
+    def __init__(self, path, *options):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+        self.git("init", "--quiet", "--initial-branch=main", *options)
+
+    def git(self, *arguments):
+        command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-C", self.path, *arguments]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def commit(self, files=None):
+        write(self.path, files or {})
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--message", "Change")
+        return self.git("rev-parse", "HEAD")

@@ -1,0 +1,108 @@
+"""The real command, in a process of its own."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+
+import httpx2
+
+COMMAND = [sys.executable, "-m", "reconciler"]
+PATIENCE = 60
+
+
+def run(*arguments, env=None, **more):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), timeout=120, **more)
+
+
+class Lines:
+    """The lines of a pipe, for waiting on."""
+
+    def __init__(self, pipe, parse=str):
+        self.seen = []
+        self._ended = False
+        self._changed = threading.Condition()
+        self.reader = threading.Thread(target=self._read, args=(pipe, parse), daemon=True)
+        self.reader.start()
+
+    def _read(self, pipe, parse):
+        with pipe:
+            for line in pipe:
+                with self._changed:
+                    self.seen.append(parse(line))
+                    self._changed.notify_all()
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
+
+    def wait(self, matches, after=0):
+        def first():
+            return next((line for line in self.seen[after:] if matches(line)), None)
+
+        with self._changed:
+            self._changed.wait_for(lambda: first() or self._ended, PATIENCE)
+            assert first(), f"no such line in {self.seen}"
+            return first()
+
+
+def json_line(line):
+    try:
+        return json.loads(line)
+    except ValueError:
+        return {"event": "not JSON", "line": line}
+
+
+class Serving:
+    def __init__(self, *arguments, env=None, command=COMMAND, cwd=None):
+        self.process = subprocess.Popen(
+            [*command, "serve", *map(str, arguments), "--port", "0"],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            cwd=cwd,
+            env=os.environ | (env or {}),
+        )
+        self.out = Lines(self.process.stdout)
+        self.log = Lines(self.process.stderr, json_line)
+
+    def __enter__(self):
+        try:
+            self.log.wait(lambda line: line["event"] in ("revision applied", "revision rejected", "source unreachable"))
+            self.base, self.admin = (
+                re.search(r"http://[^/\s]+", self.out.wait(lambda line, word=word: line.startswith(word)))[0]
+                for word in ("Listening", "Status")
+            )
+        except BaseException:
+            self.process.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        try:
+            assert self.process.wait(PATIENCE) == 0
+        finally:
+            self.process.kill()
+        self.log.reader.join()
+        assert [line for line in self.log.seen if "exception" in line or line["event"] == "not JSON"] == []
+
+    def url(self, name="shop"):
+        return f"{self.base}/mcp/{name}"
+
+    def status(self):
+        return httpx2.get(f"{self.admin}/status").json()
+
+    def applied(self, commit):
+        return self.log.wait(lambda line: line["event"] == "revision applied" and commit.startswith(line["revision"]))
+
+    def rejected(self, commit):
+        return self.log.wait(lambda line: line["event"] == "revision rejected" and commit.startswith(line["revision"]))
+
+    def after(self, action, event="revision applied"):
+        """Do something, and wait for the next such line in the log."""
+        already = len(self.log.seen)
+        action()
+        return self.log.wait(lambda line: line["event"] == event, already)

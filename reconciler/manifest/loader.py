@@ -29,6 +29,7 @@ _NUMBER = re.compile(
     r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 )
 _LONGEST_NUMBER = 300
+_TOO_DEEP = f"nested deeper than the limit of {limits.YAML_DEPTH} levels; flatten it"
 _TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": int | float}
 
 
@@ -221,7 +222,7 @@ class _Reader:
         if depth > self._deepest:
             self._deepest = depth
         if depth > limits.YAML_DEPTH:
-            message = f"nested deeper than the limit of {limits.YAML_DEPTH} levels; flatten it"
+            message = _TOO_DEEP
         elif self._nodes > limits.YAML_NODES:
             message = f"more than the limit of {limits.YAML_NODES:,} nodes, aliases included; split the file"
         elif self._text > limits.YAML_TEXT:
@@ -254,6 +255,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> YamlError:
     if conflict := next((n for n, each in enumerate(lines, 1) if each.startswith("<<<<<<< ")), None):
         return YamlError((conflict, 1), "yaml-syntax", "a merge conflict starts here; resolve it")
     said = error.problem or "not YAML"
+    if "maximum nesting depth" in said:  # libyaml reads ahead in [[[…, and meets its own limit first.
+        return YamlError(position, "yaml-limit", _TOO_DEEP)
     if error.context_mark and error.context_mark.line + 1 != line:
         said += f" {error.context} from line {error.context_mark.line + 1}"
     if text[max(column - 2, 0) :].startswith("${"):

@@ -10,7 +10,8 @@ from reconciler.model.values import Json, nearest
 SERVER_KEYS = {"name": "slug", "title": "name"}
 """Where a node keeps what we call a Server's name and title."""
 
-_THEIRS = frozenset({"metadata", "entry_file", "execution_mode", "resource_limits", "triggers", "data"})
+_THEIRS = frozenset({"data", "icon", "metadata", "resource_limits", "version"})
+"""RaisinDB's own properties that would otherwise pass for typos of ours."""
 
 
 def server(properties: Json) -> Json:

@@ -1,0 +1,61 @@
+"""Past a limit comes a refusal that names it, in a process whose memory is capped."""
+
+import json
+import os
+import resource
+
+from tests.support.repo import server, tool, write
+from tests.support.serving import run
+
+MIB = 2**20
+
+
+def refusals(root, *arguments, cap=400 * MIB):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
+
+    result = run("validate", root, *arguments, "-o", "json", preexec_fn=limit)
+    assert result.returncode == 1, result.stderr
+    return [(d["code"], d["message"]) for d in json.loads(result.stdout)["diagnostics"]]
+
+
+def sparse(path, size):
+    path.touch()
+    os.truncate(path, size)
+
+
+def test_huge_files_are_refused_unread(tmp_path):
+    declared = server(tool("a", ui={"entry": "w.html"}), resources=[{"uri": "a://b", "file": "data.bin"}])
+    write(tmp_path, {"s.yaml": declared})
+    for name in ("t.yaml", "w.html", "data.bin", "unrelated.mp4"):
+        sparse(tmp_path / name, 20_000 * MIB)
+    limits = [(code, message.partition("limit of ")[2][:6].strip()) for code, message in refusals(tmp_path)]
+    assert limits == [("file-too-large", "8 MiB"), ("file-too-large", "16 MiB"), ("file-too-large", "8 MiB")]
+
+
+def test_a_revision_is_refused_before_its_files_are_loaded(repo):
+    tools = [tool(f"t{n}", ui={"entry": f"{n}.html"}) for n in range(65)]
+    write(repo.path, {"s.yaml": server(*tools)})
+    for n in range(65):
+        sparse(repo.path / f"{n}.html", 8 * MIB)
+    repo.commit()
+    for arguments in ([], ["--ref", "HEAD"]):
+        ((code, message),) = refusals(repo.path, *arguments)
+        assert (code, "512 MiB" in message) == ("revision-too-large", True)
+
+
+def test_aliases_count_towards_a_revision(tmp_path):
+    text = f"kind: Function\nx-a: &a {'x' * MIB}\nreturns: [{'*a, ' * 60}]\nname: f"
+    write(tmp_path, {"s.yaml": server(), **{f"{n}.yaml": f"{text}{n}" for n in range(10)}})
+    assert [code for code, _ in refusals(tmp_path)] == ["revision-too-large"]
+
+
+def test_too_many_nodes(tmp_path):
+    write(tmp_path, {"s.yaml": f"kind: Server\nname: shop\nx-a: [{'a,' * 2_000_000}]"})
+    assert [code for code, _ in refusals(tmp_path)] == ["yaml-limit"]
+
+
+def test_too_many_tools(tmp_path):
+    write(tmp_path, {"s.yaml": server(*({"name": f"t{n}", "returns": 1} for n in range(50_001)))})
+    ((code, message),) = refusals(tmp_path)
+    assert (code, "50,000" in message) == ("too-many-tools", True)

@@ -1,0 +1,46 @@
+import json
+
+from hypothesis import given, settings
+
+from reconciler.manifest.build import Builder, Settings
+from reconciler.model.caller import ANONYMOUS, LOCAL_USER
+from reconciler.model.snapshot import LIST_NAMES
+from reconciler.plan import plan
+from reconciler.server.paging import page
+from tests.support.edits import SOUND, edit, series, trees
+from tests.support.repo import PAGE, build, server, tool
+
+
+def shown(snapshot, name, caller):
+    items, _ = page(snapshot.servers["shop"].listed(name), None, caller)
+    return json.dumps([item.listing for item in items], sort_keys=True)
+
+
+@settings(max_examples=200)
+@given(series(edit(SOUND)))
+def test_a_list_is_notified_exactly_when_it_changed_for_that_caller(tmp_path_factory, edits):
+    builder = Builder(Settings())
+    before, *rest = (builder.build(tree).snapshot for tree in trees(tmp_path_factory.mktemp("root"), edits))
+    for after in rest:
+        planned = plan(before, after).servers.get("shop")
+        for caller in (ANONYMOUS, LOCAL_USER):
+            changed = [name for name in LIST_NAMES if shown(before, name, caller) != shown(after, name, caller)]
+            assert (planned.changed_lists(caller) if planned else []) == changed
+        before = after
+
+
+def test_moving_and_reordering_are_no_change(tmp_path):
+    schema = {"type": "object", "properties": {"a": {}, "b": {}}}
+    a = tool("a", inputSchema=schema, http={"url": "http://a.example/", "query": {"x": 1, "y": "${args.a}"}})
+    before = build(tmp_path / "before", {"s.yaml": server(a, tool("b"))}).snapshot
+    moved = {"kind": "Function", "mcp": True, **json.loads(json.dumps(a, sort_keys=True))}
+    after = build(tmp_path / "after", {"t.yml": server(tool("b")), "deep/a.yaml": moved}).snapshot
+    assert plan(before, after).changes == []
+
+
+def test_the_summary_names_each_change_seen_or_not(tmp_path):
+    bound = tool("a", ui={"entry": "w.html"})
+    before = build(tmp_path, {"s.yaml": server(bound, tool("b"), tool("c")), "w.html": PAGE}).snapshot
+    after = build(tmp_path, {"s.yaml": server(bound, tool("b", returns=2), tool("d")), "w.html": "<p>two"}).snapshot
+    summary = "~tool shop/a, ~tool shop/b, -tool shop/c, +tool shop/d, ~widget ui://shop/w.html"
+    assert plan(before, after).summary() == summary

@@ -1,0 +1,95 @@
+"""What is read from a root. A folder and a commit must agree."""
+
+import os
+
+import pytest
+
+from reconciler.manifest.build import Builder, Settings
+from reconciler.source import open_source
+from tests.support.repo import PAGE, Repo, server, tool, write
+
+BOUND = server(tool("a", ui={"entry": "w.html"}))
+
+
+@pytest.fixture
+def root(repo):
+    return write(repo.path / "mcp", {"shop.yaml": BOUND})
+
+
+@pytest.fixture(params=[None, "HEAD"], ids=["folder", "commit"])
+def read(request, repo, root, tmp_path):
+    def commit_and_read():
+        repo.commit()
+        return open_source(str(root), ref=request.param, path=".", state_dir=tmp_path, git_timeout=60).read()
+
+    return commit_and_read
+
+
+def codes(tree):
+    return [(d.file, d.code) for d in Builder(Settings()).build(tree).diagnostics]
+
+
+def test_which_files_are_manifests(root, read):
+    wanted = ["a/.node.yaml", "b.yml", "drafts/keep.yaml", "with space/ü\t'.YAML"]
+    skipped = [
+        ".github/a.yaml",
+        "a/node_modules/a.yaml",
+        "._b.yml",
+        "b.yml~",
+        "chart/t/a.yaml",
+        "drafts/a.yaml",
+        "../up.yaml",
+    ]
+    ignore = "\ufeffchart/\r\n# A comment\r\ndrafts/*\r\n!drafts/keep.yaml\r\n".encode()
+    write(root, dict.fromkeys(wanted + skipped, "") | {".reconcilerignore": ignore})
+    (root / ".#shop.yaml").symlink_to("someone@laptop.123")
+    assert read().listing == (sorted([*wanted, "shop.yaml"]), [])
+
+
+def test_a_bad_ignore_rule_has_its_line(root, read):
+    write(root, {".reconcilerignore": "ok\n!\n"})
+    assert [(d.line, d.code) for d in read().listing.diagnostics] == [(2, "bad-ignore-rule")]
+
+
+def test_links_inside_the_root_work_and_unrelated_ones_are_ignored(root, read):
+    write(root, {"v2/real.html": PAGE, "v2/f.yaml": {"kind": "Function", "name": "f", "returns": 1}})
+    links = {"current": "v2", "w.html": "current/../current/real.html", "again.yaml": "shop.yaml", "v2/up": ".."}
+    for name, target in (links | {"out": "/etc", "dangling": "nowhere", "loop": "loop"}).items():
+        (root / name).symlink_to(target)
+    tree = read()
+    assert (codes(tree), tree.listing.manifests) == ([], ["shop.yaml", "v2/f.yaml"])
+
+
+@pytest.mark.parametrize(
+    ("target", "code"),
+    [
+        ("../secret.html", "outside-root"),
+        ("/etc/hosts", "outside-root"),
+        (".env", "hidden-file"),
+        ("w.html", "missing-file"),
+    ],
+)
+def test_a_widget_cannot_link_to_what_it_could_not_name(root, read, target, code):
+    write(root, {"../secret.html": PAGE, ".env": "KEY=1"})
+    (root / "w.html").symlink_to(target)
+    assert codes(read()) == [("shop.yaml", code)]
+
+
+def test_a_manifest_that_links_out_is_not_a_deletion(root, read):
+    write(root, {"w.html": PAGE, "../other.yaml": server(name="other")})
+    (root / "other.yaml").symlink_to("../other.yaml")
+    assert codes(read()) == [("other.yaml", "outside-root")]
+
+
+@pytest.mark.parametrize("read", ["HEAD"], indirect=True)
+def test_a_widget_in_a_submodule_is_named_as_such(root, read):
+    Repo(root / "vendor").commit({"w.html": PAGE})
+    write(root, {"shop.yaml": server(tool("a", ui={"entry": "vendor/w.html"}))})
+    assert codes(read()) == [("shop.yaml", "in-submodule")]
+
+
+@pytest.mark.parametrize("read", [None], indirect=True)
+def test_a_pipe_is_never_opened(root, read):
+    for name in ("w.html", "pipe.yaml"):
+        os.mkfifo(root / name)
+    assert codes(read()) == [("shop.yaml", "missing-file")]

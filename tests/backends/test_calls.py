@@ -1,0 +1,239 @@
+"""Calls, from arguments to the request that a real HTTP server receives, and back to a result."""
+
+import asyncio
+import base64
+import gzip
+import itertools
+import json
+import socket
+from urllib.parse import parse_qsl, quote, unquote
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reconciler.backends import request
+from reconciler.backends.call import Call
+from reconciler.backends.runner import Runner
+from reconciler.backends.secrets import Secrets
+from reconciler.model.caller import ANONYMOUS, LOCAL_USER
+from reconciler.model.errors import ToolError
+from tests.support.repo import server, shop, tool, write
+
+pytestmark = pytest.mark.anyio
+
+KEY = 's3cr&t/k"y'
+
+
+def takes(*names, **more):
+    return {"type": "object", "properties": {name: {} for name in names}, **more}
+
+
+@pytest.fixture
+async def call(tmp_path, backend):
+    runner = Runner(Secrets(tmp_path / "secrets", {"KEY": KEY}))
+
+    async def declare_and_call(arguments=None, caller=ANONYMOUS, **fields):
+        if "http" in fields:
+            fields["http"] = fields["http"] | {"url": "${var.API}" + fields["http"].get("url", "/")}
+        served = shop(tmp_path / "root", {"s.yaml": server(tool("a", **fields), vars={"API": f"{backend.url}/"})})
+        return await runner.call(served, served.tools["a"], arguments or {}, caller)
+
+    yield declare_and_call
+    await runner.close()
+
+
+def text(result, *, error=False):
+    assert result["isError"] is error, result
+    return result["content"][0]["text"]
+
+
+@pytest.mark.parametrize(
+    ("returns", "structured", "said"),
+    [
+        ({"n": "${args.n}", "s": "n=${args.n}", "gone": "${args.no}"}, {"n": 2, "s": "n=2"}, '{"n":2,"s":"n=2"}'),
+        (["${args.o.k.0}", "${args.no}", None], {"result": ["é", None]}, '{"result":["é",null]}'),
+        (False, {"result": False}, '{"result":false}'),
+        ("$${args.n} ${args.t}${args.no}!", None, "${args.n} ${secret.KEY}!"),
+    ],
+)
+async def test_the_shapes_of_a_result(call, returns, structured, said):
+    result = await call({"n": 2, "o": {"k": ["é"]}, "t": "${secret.KEY}"}, returns=returns)
+    assert (result.get("structuredContent"), text(result)) == (structured, said)
+
+
+async def test_text_replaces_the_json_text_alone(call):
+    result = await call({"who": "me"}, returns={"n": [1]}, text="${args.who}: ${result.n}${result.no}")
+    assert (text(result), result["structuredContent"]) == ("me: [1]", {"n": [1]})
+
+
+async def test_arguments_are_checked_defaulted_and_held_to_those_declared(call):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}, "d": {"default": 5}}}
+    assert "n: " in text(await call({"n": "1"}, inputSchema=schema, returns=1), error=True)
+    for more, passed in [
+        ({}, {}),
+        ({"additionalProperties": True}, {"x": 2, "y": 3}),
+        ({"patternProperties": {"^x": {}}}, {"x": 2}),
+        ({"allOf": [{"$ref": "#/$defs/y"}], "$defs": {"y": takes("y")}}, {"y": 3}),
+    ]:
+        result = await call({"n": 1, "x": 2, "y": 3}, inputSchema=schema | more, returns="${args}")
+        assert result["structuredContent"] == {"n": 1, "d": 5, **passed}
+
+
+async def test_a_result_that_breaks_its_schema_is_an_error_that_does_not_show_it(call):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    said = text(await call(outputSchema=schema, returns={"n": "private"}), error=True)
+    assert ("outputSchema" in said, "private" in said) == (True, False)
+
+
+async def test_an_absent_caller_value_fails_the_call(call, backend):
+    http = {"query": {"owner": "${caller.sub}"}}
+    assert "${caller.sub}" in text(await call(http=http), error=True)
+    await call(caller=LOCAL_USER, http=http)
+    assert [each.target for each in backend.received] == ["/?owner=local"]
+
+
+@pytest.mark.parametrize(
+    ("http", "arguments", "target", "body"),
+    [
+        ({"url": "/a b/${args.a}"}, {"a": "x/y?z#%", "b": True}, "/a%20b/x%2Fy%3Fz%23%25?b=true", b""),
+        ({"url": "/f/${args.a:path}"}, {"a": "x/y z"}, "/f/x/y%20z", b""),
+        ({"url": "/?flag&q=is%3A${args.a}&no=${args.b}#top"}, {"a": "&x=1"}, "/?flag&q=is%3A%26x%3D1", b""),
+        ({"url": "/?a=fixed", "query": {"b": {"k": 1}}}, {"a": "mine", "b": "mine"}, "/?a=fixed&b%5Bk%5D=1", b""),
+        ({"query": {"q": "${args.a}"}}, {"a": {"admin": 1}, "b": None}, "/?q=%7B%22admin%22%3A1%7D", b""),
+        ({"method": "delete"}, {"a": [1, "x,y"], "undeclared": 1}, "/?a=1&a=x%2Cy", b""),
+        ({"arrays": "comma"}, {"a": [1, "x,y"]}, "/?a=1,x%2Cy", b""),
+        ({"arrays": "brackets"}, {"a": [1, 2]}, "/?a%5B%5D=1&a%5B%5D=2", b""),
+        ({"method": "POST", "url": "/${args.a}"}, {"a": 1, "b": [2]}, "/1", b'{"b":[2]}'),
+        ({"method": "PUT", "body": {"n": "${args.a}", "b": 0}}, {"a": None, "b": 2}, "/", b'{"n":null,"b":0}'),
+        (
+            {"method": "POST", "form": {"m": "${args.a}"}},
+            {"a": {"k": [{"v": "&"}]}},
+            "/",
+            b"m%5Bk%5D%5B0%5D%5Bv%5D=%26",
+        ),
+    ],
+)
+async def test_the_request_that_is_sent(call, backend, http, arguments, target, body):
+    text(await call(arguments, inputSchema=takes("a", "b"), http=http))
+    (sent,) = backend.received
+    assert (sent.method, sent.target, sent.body) == (http.get("method", "GET").upper(), target, body)
+    kind = "application/x-www-form-urlencoded" if "form" in http else "application/json" if body else None
+    assert sent.headers["Content-Type"] == kind
+
+
+@pytest.mark.parametrize(
+    ("http", "value"),
+    [
+        *(({"url": "/x/${args.a}/y"}, value) for value in (".", "..", "", None)),
+        ({"url": "/x/${args.a:path}"}, "a/../../admin"),
+        ({"url": "/x/.${args.a}"}, "."),
+        ({"headers": {"X-A": "${args.a}"}}, "a\r\nX-Admin: 1"),
+        ({"method": "POST", "form": {"m": "${args.a}"}}, {"k]&admin[": 1}),
+    ],
+)
+async def test_an_argument_that_cannot_stay_data_sends_nothing(call, backend, http, value):
+    text(await call({"a": value}, http=http), error=True)
+    assert backend.received == []
+
+
+@given(value=st.text(min_size=1) | st.text("./%2eE?&=#\\", min_size=1))
+def test_any_text_arrives_as_one_segment_and_one_value(tmp_path_factory, value):
+    declared = tool("a", http={"url": "http://api.example/x/${args.a}/y?q=${args.a}"})
+    served = shop(tmp_path_factory.mktemp("root"), {"s.yaml": server(declared)})
+    this = Call(served, served.tools["a"], ANONYMOUS, {"a": value}, Secrets(None, {}))
+    if value in (".", ".."):
+        with pytest.raises(ToolError):
+            request.build(this.tool.backend, this)
+        return
+    path, _, query = request.build(this.tool.backend, this).target.partition("?")
+    assert ([unquote(step) for step in path.split("/")], parse_qsl(query)) == (["", "x", value, "y"], [("q", value)])
+
+
+async def test_select_sees_status_headers_links_and_body(call, backend):
+    backend.routes["/"] = lambda _: (201, [{"id": 1}], {"X-Total": "9", "Link": '</p/2>; rel="next"'})
+    select = '{s: status, total: headers."x-total", next: links.next, ids: body[].id}'
+    result = await call(http={"select": select})
+    assert result["structuredContent"] == {"s": 201, "total": "9", "next": f"{backend.url}/p/2", "ids": [1]}
+
+
+@pytest.mark.parametrize(
+    ("reply", "error", "says"),
+    [
+        ((200, "é".encode("latin-1"), {"Content-Type": "text/plain; charset=latin-1"}), False, "é"),
+        ((204, b""), False, ""),
+        ((200, b"{", {"Content-Type": "application/json"}), True, "not the JSON"),
+        ((404, b"No such order" + b"." * 9000), True, "404: No such order"),
+        ((302, b"", {"Location": "/elsewhere"}), True, "302"),
+        ((200, gzip.compress(b"0" * (2**24 + 1)), {"Content-Encoding": "gzip"}), True, "16 MiB"),
+        (None, True, "may have been carried out"),
+    ],
+    ids=["charset", "empty", "bad JSON", "404", "redirect", "too large", "hang-up"],
+)
+async def test_a_request_is_sent_once_whatever_the_reply(call, backend, reply, error, says):
+    backend.routes["/"] = lambda _: reply
+    said = text(await call(http={}), error=error)
+    assert (says in said, len(said) < 600, len(backend.received)) == (True, True, 1)
+
+
+async def test_a_timeout_is_a_tool_error(call):
+    assert "0.05 s" in text(await call(http={"url": "/slow"}, timeout="50ms"), error=True)
+
+
+async def test_no_cookie_passes_from_one_call_to_the_next(call, backend):
+    backend.routes["/"] = lambda _: (200, {}, {"Set-Cookie": "session=1"})
+    backend.url = backend.url.replace("127.0.0.1", "localhost")
+    await call(http={})
+    await call(http={})
+    assert [each.headers["Cookie"] for each in backend.received] == [None, None]
+
+
+async def test_no_error_shows_a_secret_or_a_filled_url(call, backend):
+    http = {"query": {"key": "${secret.KEY}"}, "headers": {"Key": "${secret.KEY}"}}
+    backend.routes["/"] = lambda sent: (500, [sent.target, sent.headers["Key"]])
+    assert text(await call(http=http), error=True) == 'The backend answered 500: ["/?key=[secret]", "[secret]"]'
+    assert backend.received[0].target == f"/?key={quote(KEY, safe='')}"
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        backend.url = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert text(await call(http=http), error=True) == "Could not connect to the backend."
+
+
+async def test_a_secret_is_the_server_s_own_file_then_the_shared_one_and_may_rotate(call, backend, tmp_path):
+    for files in ({"other/KEY": "theirs"}, {"KEY": "shared\n"}, {"shop/KEY": "\ufeffown\r\n"}, {"shop/KEY": "rotated"}):
+        write(tmp_path / "secrets", files)
+        await call(http={"headers": {"Key": "${secret.KEY}"}})
+    assert [each.headers["Key"] for each in backend.received] == [KEY, "shared", "own", "rotated"]
+
+
+@pytest.fixture
+def oauth(backend):
+    grant = {"token_url": "${var.API}/token", "clientId": "me", "clientSecret": "${secret.KEY}", "scopes": ["a", "b"]}
+    numbers = itertools.count(1)
+    backend.lifetime = 3600
+    backend.routes["/token"] = lambda _: (200, {"access_token": f"t{next(numbers)}", "expires_in": backend.lifetime})
+    backend.routes["/"] = lambda sent: (200, sent.headers["Authorization"])
+    return {"auth": {"oauth2": grant}}
+
+
+async def test_callers_share_a_token_until_it_is_refused_or_expires(call, backend, oauth):
+    assert {text(result) for result in await asyncio.gather(*(call(http=oauth) for _ in range(4)))} == {"Bearer t1"}
+    asked = backend.received[0]
+    assert asked.body == b"grant_type=client_credentials&scope=a+b"
+    assert base64.b64decode(asked.headers["Authorization"].split()[1]).decode() == f"me:{quote(KEY, safe='')}"
+
+    backend.routes["/revoked"] = lambda sent: (401, sent.headers["Authorization"])
+    assert text(await call(http=oauth | {"url": "/revoked"}), error=True).endswith('"Bearer [secret]"')
+    backend.lifetime = 0
+    assert [text(await call(http=oauth)) for _ in range(2)] == ["Bearer t2", "Bearer t3"]
+
+
+async def test_an_issuer_that_wants_credentials_in_the_form(call, backend, oauth):
+    def issue(sent):
+        known = dict(parse_qsl(sent.body.decode())).get("client_secret") == KEY
+        return (200, {"access_token": "t"}) if known else (401, json.dumps(KEY).encode())
+
+    backend.routes["/token"] = issue
+    assert text(await call(http=oauth)) == "Bearer t"
+    oauth["auth"]["oauth2"]["clientSecret"] = "wrong"
+    assert text(await call(http=oauth), error=True) == "The token endpoint answered 401."

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import lru_cache
 from urllib.parse import urlsplit
 
@@ -79,8 +78,10 @@ def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Pr
     oauth2 = template.bind(http.oauth2, variables)
     if http.oauth2:
         oauth2["token_url"] = url(http.oauth2["token_url"], site.at("auth", "oauth2", "tokenUrl"))
-    fields = {name: template.bind(getattr(http, name), variables) for name in ("query", "headers", "body", "form")}
-    return replace(http, url=url(http.url, site.at("url")), oauth2=oauth2, **fields)
+    query, headers, body, form = template.bind([http.query, http.headers, http.body, http.form], variables)
+    return Http(
+        url(http.url, site.at("url")), http.method, http.arrays, query, headers, body, form, oauth2, http.select
+    )
 
 
 def _bind_url(url: Text, variables: Mapping[str, str]) -> Text:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Literal
 
+from pydantic_core import to_json
+
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import (
     LIST_NAMES,
@@ -106,7 +108,7 @@ def _changes(old: Server, new: Server) -> Iterator[Change]:
     pairs += (("resource", *pair) for pair in _pairs(old.resources, new.resources))
     pairs += (("prompt", *pair) for pair in _pairs(old.prompts, new.prompts))
     for kind, name, before, after in pairs:
-        if before is None or after is None or _meaning(before) != _meaning(after):
+        if before is None or after is None or _differ(_meaning(before), _meaning(after)):
             yield Change(new.name, kind, name, before, after)
 
 
@@ -127,11 +129,14 @@ def _widget_pairs(old: Sequence[Widget], new: Sequence[Widget]) -> Iterator[tupl
     yield from zip_longest(before.values(), after.values())
 
 
-def _meaning(value: Server | Item) -> str:
+def _differ(one: list[Any], other: list[Any]) -> bool:
+    # Most of an edited file's tools are as they were, to the key order, which is much quicker to see.
+    return to_json(one) != to_json(other) and canonical(one) != canonical(other)
+
+
+def _meaning(value: Server | Item) -> list[Any]:
     if isinstance(value, Server):
-        return canonical(
-            [value.title, value.version, value.instructions, value.public, sorted(value.scopes), value.vars]
-        )
+        return [value.title, value.version, value.instructions, value.public, sorted(value.scopes), value.vars]
     unlisted: list[Any] = []
     if isinstance(value, Tool):
         unlisted = [value.backend, value.text, value.timeout]
@@ -141,4 +146,4 @@ def _meaning(value: Server | Item) -> str:
         unlisted = [value.digest]
     elif isinstance(value, Prompt):
         unlisted = [value.text]
-    return canonical([value.listing, sorted(value.scopes), unlisted])
+    return [value.listing, sorted(value.scopes), unlisted]

@@ -1,0 +1,85 @@
+"""The docs agree with the product."""
+
+import json
+import re
+import subprocess
+
+import jsonschema_rs
+import pytest
+import typer.main
+
+from reconciler.cli import app
+from reconciler.manifest import loader, models
+from reconciler.manifest.fields import Model, map_leaves, spellings
+from tests.support.clients import post
+from tests.support.repo import CASES, PROJECT, build, server, tool, write
+from tests.support.serving import COMMAND, run
+
+PAGES = {path.name: path.read_text() for path in [PROJECT / "README.md", *(PROJECT / "docs").glob("*.md")]}
+EXAMPLES = [block for text in PAGES.values() for block in re.findall(r"```yaml\n(.*?)```", text, re.DOTALL)]
+SHIPPED = {path.relative_to(PROJECT / "manifests"): path.read_bytes() for path in (PROJECT / "manifests").rglob("*.*")}
+
+
+def test_the_examples_make_one_valid_root(tmp_path):
+    named = {name: content for name, content in SHIPPED.items() if name.suffix != ".yaml"}
+    built = build(tmp_path, {f"{number}.yaml": text for number, text in enumerate(EXAMPLES)} | named)
+    assert [str(diagnostic) for diagnostic in built.diagnostics] == []
+    assert len(built.snapshot.servers) == sum(text.count("kind: Server") for text in EXAMPLES) > 3
+
+
+def test_the_readme_s_first_commit_goes_live(repo, serve):
+    write(repo.path / "manifests", SHIPPED)
+    repo.commit()
+    serving = serve(repo.path / "manifests", "--ref", "HEAD")
+    steps = re.findall(r"```sh\n(.*?)```", PAGES["README.md"], re.DOTALL)[1]
+    steps = steps.replace(".venv/bin/reconciler", f"RECONCILER_ADMIN_URL={serving.admin} {' '.join(COMMAND)}")
+    for key, value in (("user.name", "Test"), ("user.email", "test@example.com")):
+        repo.git("config", key, value)
+    line = serving.after(lambda: subprocess.run(["sh", "-ec", steps], cwd=repo.path, check=True))
+    assert f"revision applied … {line['changes']}`" in PAGES["README.md"]
+    assert post(serving.url("orders"), "tools/call", name="opening_hours").json()["result"]["isError"] is False
+
+
+@pytest.fixture(scope="module")
+def editor():
+    return jsonschema_rs.validator_for(json.loads(run("schema").stdout))
+
+
+def test_the_editor_schema_accepts_what_the_loader_does(editor):
+    files = [text.encode() for text in EXAMPLES] + [(CASES / "as-typed/typed/shipping.yml").read_bytes()]
+    loose = server(tool("a", scopes="a", ui={"visibility": "app", "permissions": {"clipboard_write": {}}}), title=None)
+    for document in [loose, *(each.value for data in files for each in loader.load(data))]:
+        editor.validate(map_leaves(document, lambda leaf: getattr(leaf, "number", leaf)))
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        server(titel="a"),
+        server(tool("a", scopes=None)),
+        server(tool("a", http={})),
+        {"kind": "Function"},
+        {"kind": "Sever"},
+    ],
+)
+def test_the_editor_schema_flags_mistakes(editor, document):
+    assert not editor.is_valid(document)
+
+
+def test_every_field_and_option_is_documented():
+    kinds = [each for each in vars(models).values() if isinstance(each, type) and issubclass(each, Model)]
+    fields = {name for kind in kinds for name in (*spellings(kind).values(), *kind.unsupported)}
+    assert {name for name in fields if f"`{name}`" not in PAGES["manifests.md"] + PAGES["widgets.md"]} == set()
+    commands = typer.main.get_command(app).commands.values()
+    options = {each.opts[0] for command in commands for each in command.params if each.opts[0].startswith("-")}
+    assert {name for name in options if f"`{name}" not in PAGES["commands.md"]} == set()
+
+
+def test_the_codes_in_the_docs_are_those_in_the_source():
+    source = "".join(path.read_text() for path in (PROJECT / "reconciler").rglob("*.py"))
+    rows = [line.split("|")[1] for line in PAGES["diagnostics.md"].splitlines() if line.startswith("| `")]
+    documented = set(re.findall(r"`([a-z-]+)`", "".join(rows)))
+    raised = re.findall(
+        r'(?:Problem|problem|Diagnostic|YamlError|_flaw|Stray)\([^"]*(?:"[\w.]+"[^"]*)*?"([a-z]+(?:-[a-z]+)+)"', source
+    )
+    assert set(raised) | {"unreachable"} == documented

@@ -1,6 +1,7 @@
 """From a tool and its arguments to a `tools/call` result."""
 
 import asyncio
+import json
 from typing import Any
 
 from reconciler.backends.call import Call
@@ -49,6 +50,10 @@ class Runner:
 
 
 def _checked(tool: Tool, arguments: Json) -> Json:
+    try:  # The SDK reads 1e999 as infinity, which a schema would take for null and no bound would stop.
+        json.dumps(arguments, allow_nan=False)
+    except ValueError:
+        raise ToolError("Invalid arguments: a number is not finite.") from None
     if mismatch := tool.input_validator.mismatch(arguments):
         raise ToolError(f"Invalid arguments: {mismatch}")
     parameters = tool.parameters

@@ -1,5 +1,6 @@
 """Sending one request: once, to where it says, with a bound on the reply."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -81,6 +82,12 @@ async def _read(response: aiohttp.ClientResponse, peer: str) -> Reply:
         text = body.decode(response.charset or "utf-8", errors="replace").removeprefix("\ufeff")
     except LookupError:
         raise ToolError(f"The {peer}'s reply is in a charset that is not known.") from None
-    headers = {name.lower(): ", ".join(response.headers.getall(name)) for name in response.headers}
-    links = {rel: str(link["url"]) for rel, link in response.links.items()} if "link" in headers else {}
+    headers: dict[str, str] = {}
+    for raw_name, raw_value in response.raw_headers:
+        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+        headers[name] = f"{headers[name]}, {value}" if name in headers else value
+    links: dict[str, str] = {}
+    if "link" in headers:
+        with contextlib.suppress(ValueError):  # A malformed link is no reason to lose the reply.
+            links = {rel: str(link["url"]) for rel, link in response.links.items()}
     return Reply(response.status, headers, links, response.content_type, text)

@@ -96,7 +96,7 @@ class _Reader:
                 self._anchors = {}
                 document.value = self._node(first, 0)
                 document.size = self._nodes + self._text - before
-                if isinstance(document.value, dict | list):
+                if document.value is not None:
                     documents.append(document)
         return documents
 
@@ -261,6 +261,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> YamlError:
         said += f" {error.context} from line {error.context_mark.line + 1}"
     if text[max(column - 2, 0) :].startswith("${"):
         remedy = 'inside {…} or […] a template must be quoted: "${…}"'
+    elif text.startswith("```"):
+        remedy = "remove the Markdown fence"
     elif "\t" in text[:column]:
         remedy = "indent with spaces, not tabs"
     elif any("\xa0" in each for each in lines[max(line - 2, 0) : line]):

@@ -1,5 +1,6 @@
 """Whose document is this? A root holds other products' YAML too, yet a typo must never read as a deletion."""
 
+import re
 from typing import Any, Literal, NamedTuple
 
 from reconciler.manifest.models import API_VERSION
@@ -21,10 +22,14 @@ class Ours(NamedTuple):
 
 def recognise(document: Any, site: Site) -> Ours | Problem | None:
     """None for a document that belongs to something else."""
+    if isinstance(document, str) and re.search(r"\bkind[:=] ?(server|function)\b", document, re.IGNORECASE):
+        return Problem(site, "bad-value", "this reads as one line of text; write each field as key: value")
     if isinstance(document, list):
         listed = any(isinstance(item, dict) and isinstance(recognise(item, site), Ours) for item in document)
         message = "a manifest is a mapping, not a list; drop the leading - and put --- between documents"
         return Problem(site, "bad-value", message) if listed else None
+    if not isinstance(document, dict):
+        return None
 
     version = document.get("apiVersion") or document.get("api_version")
     kind = document.get("kind")

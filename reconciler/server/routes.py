@@ -1,10 +1,11 @@
 """The routes of the main port and of the admin port, as ASGI applications."""
 
+import json
 from collections.abc import Callable
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from reconciler.model.status import Status
@@ -65,7 +66,7 @@ def admin_app(status: Callable[[], Status], access: Access, *, on_loopback: bool
             return refusal(404, "not_found", "This is the admin port. It has GET /status.")
         if request.method not in ("GET", "HEAD"):
             return Response(status_code=405, headers={"Allow": "GET, HEAD"})
-        return JSONResponse(status().to_json(), headers={"Cache-Control": "no-store"})
+        return Response(json.dumps(status().to_json()), 200, {"Cache-Control": "no-store"}, "application/json")
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         await (await route(Request(scope, receive)))(scope, receive, send)

@@ -58,6 +58,8 @@ class RemoteRepository(Repository):
 
     def _fetch(self, name: str, advertised: str | None) -> str:
         object_format = _FULL_ID_LENGTHS.get(len(advertised or name))
+        for stale in (*self._cache.glob("*.lock"), *self._cache.glob("refs/**/*.lock")):
+            stale.unlink()  # Left by a git that was killed: we hold the lock, so none is running.
         if not (self._cache / "HEAD").exists():
             self._git.run("init", "--bare", "--quiet", "--template=", f"--object-format={object_format or 'sha1'}")
         if advertised is None:

@@ -10,6 +10,9 @@ from watchfiles import Change, awatch
 
 log = structlog.get_logger()
 
+_FIRST_RETRY = 0.05
+_LONGEST_RETRY = 60
+
 
 class Watcher:
     """Watches single folders, not trees: a root may hold a `node_modules` that would use up the system's watches."""
@@ -26,17 +29,21 @@ class Watcher:
             self._restart.set()
 
     async def run(self) -> None:
+        delay = _FIRST_RETRY
         while True:
             await self._restart.wait()
             self._restart = asyncio.Event()
             try:
                 await self._watch(self._folders)
-            except FileNotFoundError:  # A folder went while the watch was being set up.
+                delay = _FIRST_RETRY
+            except Exception as error:  # The watch only makes things sooner, so no failure of it may stop the server.
+                # A folder that went while the watch was being set up is not worth a word.
+                if not self._warned and not isinstance(error, FileNotFoundError):
+                    log.warning("the file watch failed; the poll covers for it", reason=repr(error))
+                    self._warned = True
+                await asyncio.sleep(delay)
+                delay = min(delay * 2, _LONGEST_RETRY)
                 self._restart.set()
-            except (OSError, RuntimeError) as error:
-                if not self._warned:
-                    log.warning("cannot watch for changes; polling alone", reason=str(error))
-                self._warned = True
 
     async def _watch(self, folders: frozenset[str]) -> None:
         # A watch dies silently with its folder or link. Only the parent's watch sees the new one arrive.
@@ -60,4 +67,6 @@ class Watcher:
 
 
 def _can_watch(folder: str) -> bool:
-    return os.path.isdir(folder) and os.access(folder, os.R_OK)
+    """watchfiles takes only names that are Unicode."""
+    is_unicode = not any("\ud800" <= char <= "\udfff" for char in folder)
+    return is_unicode and os.path.isdir(folder) and os.access(folder, os.R_OK)

@@ -19,7 +19,7 @@ class Page(NamedTuple):
 
 
 def default_uri(authority: str, path: str) -> str:
-    return f"ui://{quote(authority, safe='')}/{quote(path, safe='/@+,=')}"
+    return f"ui://{quote(authority, safe='')}/{quote(path, safe='/@+,=', errors='surrogateescape')}"
 
 
 def version(page: Page, meta: Json) -> str:

@@ -128,6 +128,7 @@ async def test_the_request_that_is_sent(call, backend, http, arguments, target, 
         *(({"url": "/x/${args.a}/y"}, value) for value in (".", "..", "", None)),
         ({"url": "/x/${args.a:path}"}, "a/../../admin"),
         ({"url": "/x/.${args.a}"}, "."),
+        ({"query": {"n": "${args.a}"}}, float("inf")),
         ({"headers": {"X-A": "${args.a}"}}, "a\r\nX-Admin: 1"),
         ({"method": "POST", "form": {"m": "${args.a}"}}, {"k]&admin[": 1}),
     ],
@@ -174,6 +175,11 @@ async def test_a_request_is_sent_once_whatever_the_reply(call, backend, reply, e
     backend.routes["/"] = lambda _: reply
     said = text(await call(http={}), error=error)
     assert (says in said, len(said) < 600, len(backend.received)) == (True, True, 1)
+
+
+async def test_malformed_headers_do_not_spoil_a_reply(call, backend):
+    backend.routes["/"] = lambda _: (200, {}, {"Name": "caf\xe9", "Link": "<http://[>; rel=next"})
+    assert text(await call(http={"select": "headers.name"})) == "caf\ufffd"
 
 
 async def test_a_timeout_is_a_tool_error(call):

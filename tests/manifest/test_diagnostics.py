@@ -177,6 +177,7 @@ def test_a_remote_ref_among_ten_tools_is_refused_and_not_fetched(tmp_path, backe
         ("apiVersion: reconciler/v1\nname: b", "missing-kind"),
         ("node_type: raisin:MCPServer", "unknown-kind"),
         ("node_typ: raisin:Function", "missing-kind"),
+        ("kind:Server\nname:b", "bad-value"),
         ("- kind: Server\n  name: b", "bad-value"),
         ("kind: Server\nname: shop", "duplicate-name"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1", "lfs-pointer"),

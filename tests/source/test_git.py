@@ -94,6 +94,14 @@ def test_a_deleted_cache_is_fetched_again(repo, source, tmp_path):
     assert repo.commit({"s.yaml": server()}) == opened.read().commit
 
 
+def test_a_fetch_that_was_killed_does_not_block_the_next(repo, source, tmp_path):
+    repo.commit()
+    source(repo.path.as_uri()).read()
+    (cache,) = (head.parent for head in tmp_path.glob("state/git/*/HEAD"))
+    write(cache, {"shallow.lock": "", "refs/reconciler/tip.lock": ""})
+    assert repo.commit() == source(repo.path.as_uri()).read().commit
+
+
 def test_sha256_repositories(tmp_path, source):
     repo = Repo(tmp_path / "new", "--object-format=sha256")
     commit = repo.commit({"s.yaml": server()})

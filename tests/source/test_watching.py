@@ -110,6 +110,19 @@ def test_a_linked_work_tree_with_packed_refs(repo, serve, tmp_path):
     assert tools(serving) == ["b"]
 
 
+def test_a_name_that_is_not_unicode_breaks_nothing(root, serve):
+    folder = os.fsdecode(b"caf\xe9")
+    serving = serve(write(root, {f"{folder}/notes.txt": ""}), "--interval", "200ms")
+    serving.after(lambda: write(root, {f"{folder}/g.yaml": "["}), "revision rejected")
+    assert [each["code"] for each in serving.status()["diagnostics"]] == ["yaml-syntax"]
+    serving.after(
+        lambda: write(
+            root, {f"{folder}/g.yaml": function("g") | {"mcp": {"ui": {"entry": "w.html"}}}, f"{folder}/w.html": PAGE}
+        )
+    )
+    assert tools(serving) == ["f0", "g"]
+
+
 def test_the_poll_notices_what_raises_no_event(root, serve, tmp_path):
     # A write through a hard link elsewhere tells the root's watch nothing, as on NFS.
     (tmp_path / "far").mkdir()

@@ -17,7 +17,8 @@ from reconciler.model.errors import Unsettled
 from reconciler.model.tree import File
 from reconciler.model.values import digest
 from reconciler.source.base import Source
-from reconciler.source.layout import IGNORE_FILE, Kind, Layout
+from reconciler.source.ignore import IGNORE_FILE
+from reconciler.source.layout import Kind, Layout
 
 _SETTLE_SECONDS = 0.015
 _SETTLE_AFTER_LOSS_SECONDS = 0.35  # A file that shrank or vanished is most likely in the middle of being saved.
@@ -113,9 +114,9 @@ class FolderTree(Layout):
                 seen[path] = problem.code
         return seen
 
-    @property
-    def trusts_stats(self) -> bool:
-        return not self._fresh_ids
+    def stands_for(self, later: "FolderTree") -> bool:
+        """Given equal stats: whether they can be trusted, and there is no new folder to watch."""
+        return not self._fresh_ids and self.root == later.root and self.folders.keys() == later.folders.keys()
 
     def _stat(self, path: str) -> _Stat:
         if path not in self._stats:
@@ -142,7 +143,7 @@ class Folder(Source):
         tree = FolderTree(self._root, ids)
         seen = tree.look(asked)
         served = before = last.look(asked) if last else seen
-        if last and seen == before and last.trusts_stats and last.root == tree.root:
+        if last and seen == before and last.stands_for(tree):
             return last
         while seen != before:
             if time.monotonic() > deadline:

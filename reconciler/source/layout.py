@@ -1,19 +1,16 @@
 """Links, skipped folders and `.reconcilerignore`: the rules that a commit and a folder on disk share."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 
-from pathspec import GitIgnoreSpec
-
 from reconciler.model import limits
 from reconciler.model.diagnostics import Diagnostic, FileProblem
 from reconciler.model.tree import File, Listing
 from reconciler.model.values import suggest
+from reconciler.source.ignore import IGNORE_FILE, IgnoreRules
 
-IGNORE_FILE = ".reconcilerignore"
 _MOST_LINKS = 40
 _EDITOR_LITTER = (".#", "._")  # Emacs's lock links and macOS's attribute files keep their file's ending.
 
@@ -59,12 +56,13 @@ class Layout(ABC):
 
     @cached_property
     def listing(self) -> Listing:
-        diagnostics: list[Diagnostic] = []
         try:
-            ignored = self._ignore_rules(diagnostics)
+            ignored = self._ignore_rules()
         except FileProblem as problem:
             file = "." if problem.code == "missing-root" else IGNORE_FILE
             return Listing((), [Diagnostic(file, 1, 1, problem.code, problem.message)])
+
+        diagnostics = ignored.diagnostics
 
         # Links wait until all else is walked, so that a file with several names is read once, under its own.
         manifests: dict[str, str] = {}
@@ -74,9 +72,9 @@ class Layout(ABC):
         def meet(path: str, real: str, kind: Kind) -> None:
             name = path.rpartition("/")[2]
             if kind is Kind.FOLDER:
-                if not (name.startswith(".") or name == "node_modules" or ignored.match_file(f"{path}/")):
+                if not (name.startswith(".") or name == "node_modules" or ignored.skips_folder(path)):
                     folders.append((path, real))
-            elif kind is Kind.FILE and _is_manifest(name) and not ignored.match_file(path):
+            elif kind is Kind.FILE and _is_manifest(name) and not ignored.skips_file(path):
                 manifests.setdefault(real, path)
 
         while folders or links:
@@ -104,22 +102,9 @@ class Layout(ABC):
                     links.append((path, real))
         return Listing(sorted(manifests.values()), diagnostics)
 
-    def _ignore_rules(self, diagnostics: list[Diagnostic]) -> GitIgnoreSpec:
-        rules = GitIgnoreSpec.from_lines([])
-        if IGNORE_FILE not in self.children(""):
-            return rules
-        (data,) = self.read([self.find(IGNORE_FILE, limits.MANIFEST_BYTES)])
-        try:
-            lines = data.decode("utf-8-sig").splitlines()
-        except UnicodeDecodeError:
-            raise FileProblem("bad-encoding", f"{IGNORE_FILE} is not UTF-8; save it as UTF-8") from None
-        for number, line in enumerate(lines, 1):
-            try:
-                rules += GitIgnoreSpec.from_lines([line])
-            except (ValueError, re.error):
-                message = f"{line!r} is not a gitignore pattern; correct or remove it"
-                diagnostics.append(Diagnostic(IGNORE_FILE, number, 1, "bad-ignore-rule", message))
-        return rules
+    def _ignore_rules(self) -> IgnoreRules:
+        present = IGNORE_FILE in self.children("")
+        return IgnoreRules(*self.read([self.find(IGNORE_FILE, limits.MANIFEST_BYTES)] if present else []))
 
     def _follow(self, path: str) -> tuple[str, Kind]:
         """Walk a path a step at a time, so that no link can lead out of the root."""

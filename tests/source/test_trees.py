@@ -46,6 +46,27 @@ def test_which_files_are_manifests(root, read):
     assert read().listing == (sorted([*wanted, "shop.yaml"]), [])
 
 
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "a/** !a/f.yaml",
+        "* !*.yaml !*/",
+        "* !*.yaml",
+        "a/ !a/f.yaml",
+        "/* !/a/",
+        "b/",
+        "/f.yaml **/b",
+        "a/* !a/b/",
+        "f.yaml/",
+    ],
+)
+def test_ignore_rules_mean_what_they_do_to_git(repo, root, read, rules):
+    write(root, dict.fromkeys(["f.yaml", "a/f.yaml", "a/g.yaml", "a/b/f.yaml", "b/f.yaml"], ""))
+    write(root, {".reconcilerignore": rules.replace(" ", "\n")})
+    kept = repo.git("-C", root, "ls-files", "--others", "--exclude-per-directory=.reconcilerignore", "*.yaml")
+    assert read().listing.manifests == kept.split()
+
+
 def test_a_bad_ignore_rule_has_its_line(root, read):
     write(root, {".reconcilerignore": "ok\n!\n"})
     assert [(d.line, d.code) for d in read().listing.diagnostics] == [(2, "bad-ignore-rule")]

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from reconciler.source.folder import Folder
 from tests.support.clients import post
 from tests.support.repo import PAGE, server, tool, write
 
@@ -78,6 +79,14 @@ def test_new_folders_widgets_and_real_deletions_are_noticed(root, serve):
     assert "~widget" in serving.after(lambda: write(root, {"node_modules/w/w.html": PAGE * 2}))["changes"]
     serving.after(lambda: write(root, {"f.yaml": None}))
     assert tools(serving) == ["g"]
+
+
+def test_a_new_empty_folder_is_watched(root):
+    folder = Folder(root)
+    folder.read()
+    (root / "dist").mkdir()
+    folder.read()
+    assert str(root / "dist") in folder.watched()
 
 
 def test_a_renamed_root_is_rejected_and_a_new_one_is_watched(root, serve):

@@ -5,10 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-import jmespath
-from jmespath.exceptions import JMESPathError
-
-from reconciler.manifest import models
+from reconciler.manifest import models, select
 from reconciler.manifest.templates import CREDENTIALS, REQUEST, Templates
 from reconciler.model import template
 from reconciler.model.backend import Http
@@ -18,6 +15,7 @@ from reconciler.model.template import Ref, Text, parts_of
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _COMPUTED_HEADERS = ("content-length", "transfer-encoding")
 _ORIGIN = re.compile(r"https?://[^/?#\s]+", re.IGNORECASE)
+_NO_ORIGIN = "this is not a URL that starts with http:// or https:// and a host; correct it, or its var"
 _VALUE = "\0"
 
 
@@ -26,10 +24,15 @@ def declare(spec: models.Http, site: Site, templates: Templates, problems: list[
         parsed: Text = templates.parse(text.strip(), at, allowed, is_url=True)
         if complaint := _url_complaint(parsed):
             problems.append(Problem(at, "bad-template", complaint))
+        elif isinstance(parsed, str) and not _has_origin(parsed):
+            problems.append(Problem(at, "bad-url", _NO_ORIGIN))
         return parsed
 
     headers = {name: value.strip() for name, value in (spec.headers or {}).items() if value is not None}
+    spelled: dict[str, str] = {}
     for name in headers:
+        if (first := spelled.setdefault(name.lower(), name)) != name:
+            problems.append(Problem(site.at("headers", name), "duplicate-key", f"this is {first!r} again; keep one"))
         if not _HEADER_NAME.fullmatch(name) or name.lower() in _COMPUTED_HEADERS:
             message = f"{name!r} is not a header that a manifest can set; rename or remove it"
             problems.append(Problem(site.at("headers", name), "bad-value", message))
@@ -39,18 +42,14 @@ def declare(spec: models.Http, site: Site, templates: Templates, problems: list[
         message = "this body is sent with GET, the default; say which method you mean"
         problems.append(Problem(site, "body-with-get", message, "warning"))
     if spec.select is not None:
-        try:
-            jmespath.compile(spec.select)
-        except (JMESPathError, RecursionError) as error:
-            reason = str(error).splitlines()[0].rstrip(":")
-            problems.append(Problem(site.at("select"), "bad-value", f"{reason}; correct the JMESPath"))
+        problems += (Problem(site.at("select"), "bad-value", said) for said in select.complaints(spec.select))
 
     oauth2 = None
     if spec.auth:
         at = site.at("auth", "oauth2")
         oauth2 = templates.parse(spec.auth.oauth2.model_dump(exclude={"token_url"}), at, CREDENTIALS)
         oauth2["token_url"] = url(spec.auth.oauth2.token_url, at.at("tokenUrl"), CREDENTIALS)
-        if any(name.lower() == "authorization" for name in headers):
+        if "authorization" in spelled:
             message = "auth sets the Authorization header, and so does headers; keep one"
             problems.append(Problem(site.at("auth"), "conflicting-fields", message))
     return Http(
@@ -71,8 +70,7 @@ def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Pr
         bound = _bind_url(text, variables)
         unset = any(ref.source == "var" and ref.name not in variables for ref in template.refs(text))
         if not unset and not _has_origin(parts_of(bound)[0]) and not _url_complaint(text):
-            message = "this is not a URL that starts with http:// or https:// and a host; correct it, or its var"
-            problems.append(Problem(at, "bad-url", message))
+            problems.append(Problem(at, "bad-url", _NO_ORIGIN))
         return bound
 
     oauth2 = template.bind(http.oauth2, variables)
@@ -103,7 +101,7 @@ def _url_complaint(url: Text) -> str | None:
     outline = "".join(p if isinstance(p, str) else "var" if p.source == "var" else _VALUE for p in url.parts)
     authority = re.sub(r"^[^/\0]*://", "", outline).partition("/")[0]
     if _VALUE in authority:
-        return "only ${var.…} may stand before the path's first /; move the template after a literal /"
+        return "only ${var.…} may stand before the path's first /; put the template after a /, or in query"
     if any(_VALUE in pair.partition("=")[0] for pair in outline.partition("?")[2].split("&")):
         return "a query key is never filled; put the template after ="
     if _VALUE in outline.partition("#")[2]:

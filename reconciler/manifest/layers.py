@@ -18,9 +18,10 @@ def layer(spec: models.ToolFields, site: Site, raisin: bool, problems: list[Prob
     fields: dict[str, Any] = {names[name]: getattr(spec, name) for name in spec.model_fields_set - _NOT_OF_THE_TOOL}
     templates = Templates(problems)
     for key in ("inputSchema", "outputSchema"):
-        if key in fields and (broken := list(schema_problems(fields[key], site.at(key)))):
-            problems += broken
-            del fields[key]
+        if key in fields and (found := list(schema_problems(fields[key], site.at(key)))):
+            problems += found
+            if any(problem.severity == "error" for problem in found):
+                del fields[key]
     if spec.annotations:
         fields["annotations"] = spec.annotations.model_dump(by_alias=True, exclude_none=True)
     if spec.icons:

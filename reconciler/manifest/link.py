@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from reconciler.manifest import bindings
 from reconciler.manifest.bindings import Binding, Host
-from reconciler.manifest.declared import Function, Layer
+from reconciler.manifest.declared import THE_ONLY_SERVER, Function, Layer
 from reconciler.manifest.templates import Templates, Use
 from reconciler.model.backend import Backend
 from reconciler.model.diagnostics import Problem, Site
@@ -60,12 +60,23 @@ def link(host: Host, entries: Sequence[Entry], functions: Sequence[Function], ta
             group.shared_widgets.add(ui.resource)
         if function and not function.enabled:
             continue
+        if function and function in named:
+            group.problems += _unused_block(function, host)
         if tool := _tool(own, function, host, group):
             if (first := group.tools.setdefault(tool.listing["name"], tool)) is not tool:
                 group.problems.append(duplicate_tool(tool, first))
             if tool.binding:
                 group.pages.setdefault(tool.binding.path, []).append(tool.binding.site)
     return group
+
+
+def _unused_block(function: Function, host: Host) -> Iterator[Problem]:
+    if function.block and function.servers in ((host.name,), (THE_ONLY_SERVER,)):
+        for name in function.block.fields.keys() - {"scopes"}:
+            message = (
+                f"{host.name} names this Function in its tools, and takes only scopes from here; move {name} there"
+            )
+            yield Problem(function.block.site.at(name), "no-effect", message, "warning")
 
 
 def duplicate_tool(tool: DesiredTool, first: DesiredTool) -> Problem:

@@ -261,6 +261,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> YamlError:
         said += f" {error.context} from line {error.context_mark.line + 1}"
     if text[max(column - 2, 0) :].startswith("${"):
         remedy = 'inside {…} or […] a template must be quoted: "${…}"'
+    elif "Unicode character escape" in said:
+        remedy = "YAML has no surrogate pairs; write the character itself"
     elif text.startswith("```"):
         remedy = "remove the Markdown fence"
     elif "\t" in text[:column]:

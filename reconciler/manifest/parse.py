@@ -8,7 +8,7 @@ from typing import Any
 from reconciler.manifest import declared, layers, loader, models, paths, raisin
 from reconciler.manifest.declared import EVERY_SERVER, THE_ONLY_SERVER, Manifest
 from reconciler.manifest.prompts import prompt_text
-from reconciler.manifest.recognise import Ours, recognise
+from reconciler.manifest.recognise import Ours, cut_off, recognise
 from reconciler.manifest.shape import M, conform, key_in
 from reconciler.manifest.templates import NAME
 from reconciler.model.diagnostics import Diagnostic, FileProblem, Problem, Site
@@ -28,6 +28,8 @@ def parse(path: str, data: bytes) -> Manifest:
     for number, document in enumerate(documents):
         site = Site(path, number)
         verdict = recognise(document.value, site)
+        if verdict is None and (manifest.servers or manifest.functions):
+            verdict = cut_off(document.value, site)
         if isinstance(verdict, Problem):
             manifest.problems.append(verdict)
             manifest.lost_documents |= verdict.severity == "error"
@@ -35,7 +37,8 @@ def parse(path: str, data: bytes) -> Manifest:
             manifest.size += document.size
             manifest.diagnostics += (Diagnostic(path, *f.position, f.code, f.message) for f in document.flaws)
             whole = _DocumentParser(manifest, verdict, site).parse(document.value)
-            manifest.lost_documents |= not whole or bool(document.flaws)
+            # A top-level key that is set twice may be a second document with no --- before it.
+            manifest.lost_documents |= not whole or any(flaw.position[1] == 1 for flaw in document.flaws)
     return manifest
 
 
@@ -54,6 +57,10 @@ class _DocumentParser:
         if not isinstance(properties := document.get("properties"), dict):
             self._problem(self._site, "missing-field", "a node keeps its fields under 'properties'; add that mapping")
             return False
+        for key in document.keys() & raisin.NEVER_ON_A_NODE:
+            self._problem(
+                self._site._replace(path=(key,)), "unknown-field", f"{key!r} belongs in properties; indent it"
+            )
         if self._kind == "Function":
             return self._function(raisin.function(properties, self._site.file))
         if properties.get("slug") is None:
@@ -90,8 +97,11 @@ class _DocumentParser:
                 lists[name], head[key] = head[key], []
         problems: list[Problem] = []
         spec = conform(models.Server, head, site, problems)
+        named = spec is not None
         if spec:
             problems += _head_problems(spec, site)
+        else:  # Go on under a stand-in, so that its tools are checked too.
+            spec = conform(models.Server, head | {"name": f"in {site.file}"}, site, [])
         self._problems += (replace(problem, site=self._as_written(problem.site)) for problem in problems)
 
         tools = []
@@ -112,7 +122,7 @@ class _DocumentParser:
             name_site = self._as_written(site.at("name"))
             server = declared.Server(spec, site, name_site, has_operations, tools, shared, resources, prompts)
             self._manifest.servers.append(server)
-        return spec is not None
+        return named
 
     def _items(
         self, model: type[M], lists: dict[str, list[Any]], name: str, unique: str | None = None

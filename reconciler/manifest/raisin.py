@@ -10,6 +10,9 @@ from reconciler.model.values import Json, nearest
 SERVER_KEYS = {"name": "slug", "title": "name"}
 """Where a node keeps what we call a Server's name and title."""
 
+NEVER_ON_A_NODE = frozenset({"enabled", "mcp", "public", "scopes", "tools", "ui", "ui_resources", "http", "returns"})
+
+_OF_A_BLOCK = ("ui", "servers")
 _THEIRS = frozenset({"data", "icon", "metadata", "resource_limits", "version"})
 """RaisinDB's own properties that would otherwise pass for typos of ours."""
 
@@ -48,6 +51,7 @@ def _ours(model: type[Model], properties: Json) -> Json:
         key: value
         for key, value in properties.items()
         if key in known
+        or key in _OF_A_BLOCK
         or to_camel(key) in model.unsupported
         or (to_snake(key) not in _THEIRS and nearest(key, known, 0.8 if len(key) > 3 else 0.65))
     }

@@ -3,7 +3,8 @@
 import re
 from typing import Any, Literal, NamedTuple
 
-from reconciler.manifest.models import API_VERSION
+from reconciler.manifest.fields import spellings
+from reconciler.manifest.models import API_VERSION, Function, Prompt, Resource, Server, Tool, UiResource
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.values import Json, nearest
 
@@ -13,6 +14,7 @@ _KINDS: dict[str, Kind] = {"server": "Server", "function": "Function"}
 _NODE_TYPES: dict[str, Kind] = {"raisin:McpServer": "Server", "raisin:Function": "Function"}
 _ONLY_OURS = ("ui_resources", "uiResources", "upstreams", "inputSchema", "input_schema", "mcp")
 _NEAR = 0.8  # "Sever" and "Sevrer" are near "Server"; "Service" is not.
+_NEAR_ENOUGH = 0.6  # Beside fields that only we have.
 
 
 class Ours(NamedTuple):
@@ -38,9 +40,11 @@ def recognise(document: Any, site: Site) -> Ours | Problem | None:
     if isinstance(kind, str) and kind.lower() in _KINDS:
         return Ours(_KINDS[kind.lower()])
     if kind is not None:
-        match = nearest(str(kind), _KINDS.values(), _NEAR)
+        looks_ours = _has_our_fields(document)
+        match = nearest(str(kind), _KINDS.values(), _NEAR_ENOUGH if looks_ours else _NEAR)
         if not match and version is None:
-            return None
+            message = f"skipped, as kind {kind!r} is not ours; write Server or Function if this is a manifest"
+            return Problem(site.at("kind"), "skipped-document", message, "warning") if looks_ours else None
         remedy = f"did you mean {match!r}?" if match else "write Server or Function"
         return Problem(site.at("kind"), "unknown-kind", f"unknown kind {kind!r}; {remedy}")
 
@@ -76,9 +80,23 @@ def _without_kind(document: Json, site: Site, *, claimed: bool) -> Problem | Non
                 and nearest(value, values, _NEAR)
             ):
                 return Problem(site.at(key), "missing-kind", f"unknown field {key!r}; did you mean {field!r}?")
-    tools = document.get("tools")
-    has_tools = isinstance(tools, list) and any(isinstance(tool, dict) for tool in tools)
-    if claimed or has_tools or any(key in document for key in _ONLY_OURS):
+    if claimed or _has_our_fields(document):
         remedy = "add kind: Server or kind: Function, or list the file in .reconcilerignore"
         return Problem(site, "missing-kind", f"this looks like a manifest but has no kind; {remedy}")
+    return None
+
+
+def _has_our_fields(document: Json) -> bool:
+    tools = document.get("tools")
+    has_tools = isinstance(tools, list) and any(isinstance(tool, dict) for tool in tools)
+    return has_tools or any(key in document for key in _ONLY_OURS)
+
+
+def cut_off(document: Any, site: Site) -> Problem | None:
+    """For a document after one of ours: is it the rest of that one, parted from it by a stray `---`?"""
+    parts = document if isinstance(document, list) else [document]
+    keys = {key for part in parts if isinstance(part, dict) for key in part}
+    fields = {key for model in (Server, Function, Tool, Resource, Prompt, UiResource) for key in spellings(model)}
+    if keys and keys <= fields - {"kind", "apiVersion"}:
+        return Problem(site, "missing-kind", "these are a manifest's fields; remove the --- above them, or add a kind")
     return None

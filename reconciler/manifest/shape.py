@@ -20,6 +20,12 @@ _EXPECTED = {
     "model_type": "a mapping of key: value",
     "too_short": "at least one item",
 }
+_IN_PLACE_OF_A_WORD = {
+    "mcp": "true, false or a mapping",
+    "tools": "a mapping, such as - function: NAME",
+    "http": "a mapping, such as url: URL",
+    "ui": "a mapping, such as entry: FILE",
+}
 
 
 def conform(model: type[M], value: Any, site: Site, problems: list[Problem]) -> M | None:
@@ -58,6 +64,8 @@ def _problem(detail: ErrorDetails, site: Site) -> Problem:
         return Problem(site.at(*path[:-1]), "missing-field", f"{name!r} is required; add it")
     if path[-1:] == ("scopes",) and value is None:
         message = "'scopes' is empty; list the scopes, or write [] for none"
+    elif kind == "model_type" and name in _IN_PLACE_OF_A_WORD:
+        message = f"{name!r}: expected {_IN_PLACE_OF_A_WORD[name]}"
     elif kind in _EXPECTED:
         message = f"{name!r}: expected {_EXPECTED[kind]}"
     else:

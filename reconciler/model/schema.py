@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import jsonschema_rs
 
 from reconciler.model.template import reach
 from reconciler.model.values import Json
+
+T = TypeVar("T")
 
 _MOST_MISMATCHES = 10
 
@@ -37,14 +39,14 @@ class Parameters:
         self._lists_properties = False
         self._allows_any = False
         self._patterns: list[Validator] = []
-        for part, always in _parts(schema, schema, True, set()):
-            properties = part.get("properties", {})
-            self.names.update(properties, part.get("required", ()))
+        for part, always in _parts(schema):
+            properties = _member(part, "properties", dict)
+            self.names.update(properties, _member(part, "required", list))
             self._lists_properties |= "properties" in part
             self._allows_any |= any(
                 part.get(key, False) is not False for key in ("additionalProperties", "unevaluatedProperties")
             )
-            self._patterns += [Validator({"pattern": key}) for key in part.get("patternProperties", ())]
+            self._patterns += [Validator({"pattern": key}) for key in _member(part, "patternProperties", dict)]
             for name, member in properties.items():
                 if always and isinstance(member, dict) and "default" in member:
                     self.defaults.setdefault(name, member["default"])
@@ -65,17 +67,28 @@ def structured(result: Any, *, has_schema: bool) -> Json | None:
     return None if isinstance(result, str) and not has_schema else {"result": result}
 
 
-def _parts(schema: Any, root: Json, always: bool, seen: set[int]) -> Iterator[tuple[Json, bool]]:
+def pointed_at(root: Json, ref: str) -> Any:
+    """What `#/a/b` names, or ABSENT."""
+    return reach(root, tuple(step.replace("~1", "/").replace("~0", "~") for step in unquote(ref[2:]).split("/")))
+
+
+def _parts(root: Json) -> Iterator[tuple[Json, bool]]:
     """Each subschema that describes the top-level object, and whether it applies to every call."""
-    if not isinstance(schema, dict) or id(schema) in seen:
-        return
-    seen.add(id(schema))
-    yield schema, always
-    if (ref := schema.get("$ref", "")).startswith("#/"):
-        pointer = tuple(step.replace("~1", "/").replace("~0", "~") for step in unquote(ref[2:]).split("/"))
-        yield from _parts(reach(root, pointer), root, always, seen)
-    for part in schema.get("allOf", ()):
-        yield from _parts(part, root, always, seen)
-    conditional = (schema.get("then"), schema.get("else"), *schema.get("dependentSchemas", {}).values())
-    for part in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), *conditional):
-        yield from _parts(part, root, False, seen)
+    seen: set[int] = set()
+    certain: list[Any] = [root]
+    conditional: list[Any] = []
+    while pending := certain or conditional:
+        if not isinstance(schema := pending.pop(), dict) or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        yield schema, pending is certain
+        if (ref := _member(schema, "$ref", str)).startswith("#/"):
+            pending.append(pointed_at(root, ref))
+        pending += _member(schema, "allOf", list)
+        conditional += (*_member(schema, "anyOf", list), *_member(schema, "oneOf", list))
+        conditional += (schema.get("then"), schema.get("else"), *_member(schema, "dependentSchemas", dict).values())
+
+
+def _member(schema: Json, keyword: str, kind: type[T]) -> T:
+    """Empty unless it has its usual type: a draft that does not know a keyword lets it hold anything."""
+    return value if isinstance(value := schema.get(keyword), kind) else kind()

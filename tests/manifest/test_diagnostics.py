@@ -39,6 +39,32 @@ def test_problems_of_every_stage_come_together_and_none_echoes_another(tmp_path)
     assert "s.yaml:5" in built.diagnostics[7].message
 
 
+@pytest.mark.parametrize("draft", ["", "$schema: 'http://json-schema.org/draft-07/schema#'"])
+def test_neither_a_missing_name_nor_a_schema_s_first_mistake_hides_the_rest(tmp_path, draft):
+    manifest = f"""
+        kind: Server
+        tools:
+          - name: a
+            returns: ${{var.NOPE}}
+            inputSchema:
+              {draft}
+              type: object
+              properties:
+                a: {{type: strng}}
+                b: {{minimum: x}}
+    """
+    lines = [(line, code) for _, line, code in found(build(tmp_path, {"s.yaml": manifest}))]
+    assert lines == [(1, "missing-field"), (4, "unknown-var"), (9, "bad-schema"), (10, "bad-schema")]
+
+
+def test_arguments_are_found_behind_any_number_of_refs(tmp_path):
+    chain = {str(n): {"$ref": f"#/$defs/{n + 1}"} for n in range(1200)} | {"1200": {"properties": {"a": {}}}}
+    declared = tool(
+        "a", returns="${args.a} ${args.b}", inputSchema={"type": "object", "$ref": "#/$defs/0", "$defs": chain}
+    )
+    assert [d.message[:9] for d in build(tmp_path, {"s.yaml": server(declared)}).diagnostics] == ["${args.b}"]
+
+
 OBJECT = {"type": "object"}
 HTTP = {"url": "http://127.0.0.1/"}
 
@@ -66,6 +92,13 @@ HTTP = {"url": "http://127.0.0.1/"}
         ({"inputSchema": OBJECT | {"properties": {"a": {"x-mcp-header": "a b"}}}}, "bad-schema", "x-mcp-header"),
         ({"inputSchema": OBJECT | {"required": ["a"]}, "examples": [{}]}, "bad-example", "inputSchema"),
         ({"outputSchema": OBJECT | {"required": ["a"]}, "examples": [{"result": {}}]}, "bad-example", "outputSchema"),
+        ({"inputSchema": OBJECT | {"properties": {"a": True}}}, "bad-schema", "write {}"),
+        ({"inputSchema": OBJECT | {"$defs": {"unused": {"$ref": "#/$defs/a"}}}}, "bad-ref", "/$defs/a"),
+        ({"inputSchema": OBJECT | {"items": {"$ref": "http://json-schema.org/draft-07/schema#"}}}, "bad-ref", "own"),
+        ({"inputSchema": OBJECT | {"$schema": "urn:mine"}}, "bad-schema", "draft"),
+        ({"http": HTTP | {"select": "lenght(body)"}}, "bad-value", "'length'"),
+        ({"http": HTTP | {"select": "{a: items[0], b: sort_by(body[?ok].x[:2], &n)}"}}, "bad-value", "body.items"),
+        ({"http": HTTP | {"headers": {"X-A": "1", "x-a": "2"}}}, "duplicate-key", "X-A"),
         ({"returns": "${args.a"}, "bad-template", "$${"),
         ({"returns": "${HOME}"}, "bad-template", "var, args, caller"),
         ({"returns": "${secret.A}"}, "bad-template", "var, args, caller"),
@@ -143,6 +176,16 @@ def test_a_mistake_in_a_server_is_one_error(tmp_path, fields, code):
         (server(tool("a", ui={"entry": "w.html", "workspace": "x"})), "no-effect"),
         (server(tool("a", ui={"entry": "big.html"})), "large-widget"),
         (server(tool("a", http=HTTP | {"body": {}})), "body-with-get"),
+        (
+            server(tool("a", inputSchema=OBJECT | {"properties": {"zip": {"type": "string", "default": 1}}})),
+            "bad-default",
+        ),
+        ("kind: Server\nname: shop\n---\nkind: Tool\nmcp: true", "skipped-document"),
+        (
+            "kind: Server\nname: shop\ntools: [{function: f}]\n---\n"
+            "kind: Function\nname: f\nreturns: 1\nmcp: {title: F}",
+            "no-effect",
+        ),
         (server(ui_resources=[{"id": "w", "entry": "w.html"}]), "unused-widget"),
     ],
 )
@@ -178,6 +221,11 @@ def test_a_remote_ref_among_ten_tools_is_refused_and_not_fetched(tmp_path, backe
         ("node_type: raisin:MCPServer", "unknown-kind"),
         ("node_typ: raisin:Function", "missing-kind"),
         ("kind:Server\nname:b", "bad-value"),
+        ("kind: Func\nmcp: true", "unknown-kind"),
+        ("kind: Server\nname: b\n---\nscopes: [admin]", "missing-kind"),
+        ("kind: Server\nname: b\ntools:\n---\n- {name: a, returns: 1}", "missing-kind"),
+        ("node_type: raisin:Function\nproperties: {name: f}\nscopes: [admin]", "unknown-field"),
+        ("node_type: raisin:Function\nproperties: {name: f, ui: {entry: w.html}}", "unknown-field"),
         ("- kind: Server\n  name: b", "bad-value"),
         ("kind: Server\nname: shop", "duplicate-name"),
         ("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1", "lfs-pointer"),

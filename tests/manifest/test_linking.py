@@ -12,7 +12,7 @@ def function(name, **fields):
 
 
 def test_a_tool_inherits_what_it_omits_and_scopes_add_up(tmp_path):
-    body = function("f", title="F", description="Theirs", timeout="2m", scopes="a", mcp={"scopes": "b", "title": "No"})
+    body = function("f", title="F", description="Theirs", timeout="2m", scopes="a", mcp={"scopes": "b"})
     entry = {"function": "f", "name": "renamed", "description": "Mine", "title": None, "scopes": ["c"]}
     (only,) = shop(tmp_path, {"s.yaml": server(entry), "f.yaml": body}).tools.values()
     assert only.listing == {"name": "renamed", "title": "F", "description": "Mine", "inputSchema": {"type": "object"}}

@@ -50,10 +50,7 @@ class Runner:
 
 
 def _checked(tool: Tool, arguments: Json) -> Json:
-    try:  # The SDK reads 1e999 as infinity, which a schema would take for null and no bound would stop.
-        json.dumps(arguments, allow_nan=False)
-    except ValueError:
-        raise ToolError("Invalid arguments: a number is not finite.") from None
+    _require_json(arguments, "Invalid arguments: a number is not finite.")
     if mismatch := tool.input_validator.mismatch(arguments):
         raise ToolError(f"Invalid arguments: {mismatch}")
     parameters = tool.parameters
@@ -62,6 +59,7 @@ def _checked(tool: Tool, arguments: Json) -> Json:
 
 def _result(call: Call) -> Json:
     tool = call.tool
+    _require_json(call.result, "The result holds a value that JSON cannot.")
     content = structured(call.result, has_schema=tool.output_validator is not None)
     if tool.output_validator and (mismatch := tool.output_validator.mismatch(content)):
         raise ToolError(f"The result does not fit the tool's outputSchema: {mismatch}")
@@ -71,6 +69,14 @@ def _result(call: Call) -> Json:
         text = call.result if isinstance(call.result, str) else as_text(content)
     result: Json = {"content": [{"type": "text", "text": text}], "isError": False, "resultType": "complete"}
     return result if content is None else result | {"structuredContent": content}
+
+
+def _require_json(value: Any, complaint: str) -> None:
+    """`1e999` is read as infinity, which a schema would take for null and no bound would stop."""
+    try:
+        json.dumps(value, allow_nan=False)
+    except (ValueError, TypeError):
+        raise ToolError(complaint) from None
 
 
 def _failure(message: str) -> Json:

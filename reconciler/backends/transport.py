@@ -89,5 +89,5 @@ async def _read(response: aiohttp.ClientResponse, peer: str) -> Reply:
     links: dict[str, str] = {}
     if "link" in headers:
         with contextlib.suppress(ValueError):  # A malformed link is no reason to lose the reply.
-            links = {rel: str(link["url"]) for rel, link in response.links.items()}
+            links = {rel: str(link["url"]) for rels, link in response.links.items() for rel in rels.split()}
     return Reply(response.status, headers, links, response.content_type, text)

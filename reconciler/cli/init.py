@@ -20,6 +20,8 @@ def init(
     output: options.Output = Format.text,
 ) -> None:
     """Write a starter server and widget. Nothing is overwritten."""
+    if folder.is_file():
+        raise UserError(f"{folder} is a file; give a folder")
     targets = {folder / path: name for path, name in _STARTER.items()}
     if taken := [str(path) for path in targets if os.path.lexists(path)]:
         raise UserError(f"{' and '.join(taken)} would be overwritten, so nothing was written; give another folder")

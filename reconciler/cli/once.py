@@ -1,11 +1,13 @@
-"""Building a source once, for the commands that run nothing from it."""
+"""Building a source once, without serving it."""
 
 import tempfile
 from pathlib import Path
 
 from reconciler.cli import options
+from reconciler.cli.output import show_diagnostics
 from reconciler.manifest.build import Build, Builder, Settings
-from reconciler.source import open_source
+from reconciler.model.errors import UserError
+from reconciler.source import Source, open_source
 
 
 def build(
@@ -23,3 +25,17 @@ def build(
     with tempfile.TemporaryDirectory(prefix="reconciler-") as scratch:
         source = open_source(location, ref=ref, path=path, state_dir=Path(scratch), git_timeout=timeout)
         return Builder(settings).build(source.read())
+
+
+def the_only_server(source: Source, settings: Settings) -> str:
+    """Its name in the revision that `serve` will start on."""
+    builder = Builder(settings)
+    tip = builder.build(source.read())
+    snapshot = tip.snapshot or next(filter(None, (builder.build(tree).snapshot for tree in source.earlier())), None)
+    if snapshot is None or not snapshot.servers:
+        show_diagnostics(tip.diagnostics, err=True)
+        raise UserError("there is nothing valid to serve")
+    name, *others = snapshot.servers
+    if others:
+        raise UserError(f"--stdio serves one server; choose with --server: {', '.join([name, *others])}")
+    return name

@@ -1,5 +1,6 @@
 import contextlib
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +8,22 @@ import typer
 
 from reconciler.cli import options
 from reconciler.cli.options import option
-from reconciler.cli.output import show_diagnostics
 from reconciler.model.errors import UserError
 
 _HTTP_ONLY = ("host", "port", "admin_host", "admin_port", "allowed_host", "allowed_origin", "no_auth")
+# Passing over one of these would leave an operator trusting a protection that is not there.
+_RESERVED = {
+    "TOKENS_FILE",
+    "AUTH_ISSUER",
+    "AUTH_AUDIENCE",
+    "AUTH_UPSTREAM",
+    "ADMIN_TOKEN_FILE",
+    "ALLOWED_SIGNERS",
+    "WEBHOOK_SECRET_FILE",
+    "GIT_TOKEN_FILE",
+    "SSH_KEY_FILE",
+    "KNOWN_HOSTS_FILE",
+}
 
 
 def serve(
@@ -53,9 +66,10 @@ def serve(
     allow_empty: options.AllowEmpty = False,
 ) -> None:
     """Serve the manifests, and keep up with every change to them."""
+    if asked := sorted(options.environment("RECONCILER_").keys() & _RESERVED):
+        raise UserError(f"this release does not support RECONCILER_{asked[0]}, and will not serve without it; unset it")
     if stdio:
         _check_stdio(context)
-        server = server or _the_only_server(source, ref, path, var, git_timeout)
     if secrets_dir and not secrets_dir.is_dir():
         raise UserError(f"--secrets-dir {secrets_dir} is not a folder")
 
@@ -78,9 +92,7 @@ def serve(
         no_auth=no_auth,
     )
     secrets = Secrets(secrets_dir, options.environment("RECONCILER_SECRET_"))
-    settings = Settings(
-        options.assignments(var), options.environment("RECONCILER_VAR_"), allow_empty, server, secrets.has
-    )
+    settings = Settings(options.assignments(var), options.environment("RECONCILER_VAR_"), allow_empty)
     opened = open_source(
         source,
         ref=ref,
@@ -88,6 +100,11 @@ def serve(
         state_dir=state_dir or platformdirs.user_cache_path("mcp-reconciler"),
         git_timeout=options.duration("--git-timeout", git_timeout),
     )
+    if stdio and server is None:
+        from reconciler.cli.once import the_only_server
+
+        server = the_only_server(opened, settings)
+    settings = replace(settings, server=server, has_secret=secrets.has)
     controller = Controller(opened, Builder(settings), options.duration("--interval", interval))
     service = Service(controller, secrets, access, retain_widgets, server)
     if stdio:
@@ -108,19 +125,6 @@ def _check_stdio(context: typer.Context) -> None:
     for name in _HTTP_ONLY:
         if (given := context.get_parameter_source(name)) and given.name == "COMMANDLINE":
             raise UserError(f"--{name.replace('_', '-')} has no use with --stdio, which opens no port")
-
-
-def _the_only_server(source: str, ref: str | None, path: str, var: list[str] | None, git_timeout: str) -> str:
-    from reconciler.cli import once
-
-    build = once.build(source, ref, path, var, git_timeout, allow_empty=False)
-    if build.snapshot is None:
-        show_diagnostics(build.diagnostics, err=True)
-        raise UserError("there is nothing valid to serve")
-    name, *others = build.snapshot.servers
-    if others:
-        raise UserError(f"--stdio serves one server; choose with --server: {', '.join([name, *others])}")
-    return name
 
 
 def _introduce(name: str, url: str) -> None:

@@ -152,7 +152,7 @@ def test_any_text_arrives_as_one_segment_and_one_value(tmp_path_factory, value):
 
 
 async def test_select_sees_status_headers_links_and_body(call, backend):
-    backend.routes["/"] = lambda _: (201, [{"id": 1}], {"X-Total": "9", "Link": '</p/2>; rel="next"'})
+    backend.routes["/"] = lambda _: (201, [{"id": 1}], {"X-Total": "9", "Link": '</p/2>; rel="next last"'})
     select = '{s: status, total: headers."x-total", next: links.next, ids: body[].id}'
     result = await call(http={"select": select})
     assert result["structuredContent"] == {"s": 201, "total": "9", "next": f"{backend.url}/p/2", "ids": [1]}
@@ -164,12 +164,13 @@ async def test_select_sees_status_headers_links_and_body(call, backend):
         ((200, "é".encode("latin-1"), {"Content-Type": "text/plain; charset=latin-1"}), False, "é"),
         ((204, b""), False, ""),
         ((200, b"{", {"Content-Type": "application/json"}), True, "not the JSON"),
+        ((200, b"[1e999]", {"Content-Type": "application/json"}), True, "JSON cannot"),
         ((404, b"No such order" + b"." * 9000), True, "404: No such order"),
         ((302, b"", {"Location": "/elsewhere"}), True, "302"),
         ((200, gzip.compress(b"0" * (2**24 + 1)), {"Content-Encoding": "gzip"}), True, "16 MiB"),
         (None, True, "may have been carried out"),
     ],
-    ids=["charset", "empty", "bad JSON", "404", "redirect", "too large", "hang-up"],
+    ids=["charset", "empty", "bad JSON", "infinity", "404", "redirect", "too large", "hang-up"],
 )
 async def test_a_request_is_sent_once_whatever_the_reply(call, backend, reply, error, says):
     backend.routes["/"] = lambda _: reply

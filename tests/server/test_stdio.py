@@ -13,6 +13,7 @@ pytestmark = pytest.mark.anyio
 
 async def test_the_local_user_has_every_scope_and_is_told_of_commits(repo, generation):
     repo.commit({"s.yaml": server(tool("a", scopes="a"), scopes="b")})
+    repo.commit({"s.yaml": "a broken tip: ["})
     command = StdioServerParameters(
         command=COMMAND[0], args=[*COMMAND[1:], "serve", str(repo.path), "--ref", "HEAD", "--stdio"]
     )

@@ -8,7 +8,7 @@ import structlog
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import Snapshot
-from reconciler.model.status import Event, Stamp, Status
+from reconciler.model.status import Event, Stamp, State, Status
 from reconciler.model.values import count
 from reconciler.plan import Plan
 
@@ -37,8 +37,10 @@ class Outcome:
     """The tip, or on a start from a broken tip, an earlier commit."""
 
     @property
-    def is_valid(self) -> bool:
-        return self.ready is not None and self.ready.snapshot.revision == self.revision
+    def state(self) -> State:
+        if self.revision is None:
+            return "unreachable"
+        return "synced" if self.ready and self.ready.snapshot.revision == self.revision else "stalled"
 
     def delay(self, interval: float, failures: int) -> float:
         """Until the next poll. An unreachable source is tried again soon, then less and less often."""
@@ -50,50 +52,40 @@ class Outcome:
     def report(self, before: Status, seconds: float) -> Status:
         """Logs what is news, and gives the status from now on."""
         now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        state = "unreachable" if self.revision is None else "synced" if self.is_valid else "stalled"
-        status = replace(before, state=state, diagnostics=self.diagnostics)  # type: ignore[arg-type]
+        status = replace(before, state=self.state, diagnostics=self.diagnostics)
         if self.revision and (before.attempted is None or before.attempted.revision != self.revision):
             status = replace(status, attempted=Stamp(self.revision, now))
-        is_news = (status.state, status.attempted, status.diagnostics) != (
-            before.state,
-            before.attempted,
-            before.diagnostics,
-        )
+        if self.ready:
+            status = replace(status, live=self.ready.snapshot)
+        live = status.live.revision[:12] or None
 
         events = []
-        if not self.is_valid and is_news:
-            events.append(
-                Event(self.revision, now, "rejected" if self.revision else "unreachable", self._errors(), seconds)
-            )
-            serving = self.ready.snapshot.revision if self.ready else before.live.revision
-            if self.revision:
-                log.error(
-                    "revision rejected", revision=self.revision[:12], errors=self._errors(), live=serving[:12] or None
-                )
-            else:
-                log.error("source unreachable", reason=self.diagnostics[0].message, live=serving[:12] or None)
-        if self.ready:
-            snapshot, summary = self.ready.snapshot, self.ready.plan.summary()
-            status = replace(status, live=snapshot)
-            if snapshot.revision != before.live.revision:
-                status = replace(status, applied=Stamp(snapshot.revision, now))
-                events.append(Event(snapshot.revision, now, "applied", summary, seconds))
-                figures = {"parsed": self.ready.parsed, "ms": round(seconds * 1000)}
-                log.info("revision applied", revision=snapshot.revision[:12], changes=summary, **figures)
-                self._log_new_warnings(before)
-            elif before.state != "synced":
-                log.info("source is back at the live revision", revision=snapshot.revision[:12])
+        # An outage is one event, though git words each failure a little differently.
+        if self.state == "unreachable" and before.state != "unreachable":
+            events.append(Event(None, now, "unreachable", self.diagnostics[0].message, seconds))
+            log.error("source unreachable", reason=self.diagnostics[0].message, live=live)
+        if self.revision and self.state == "stalled" and _verdict(status) != _verdict(before):
+            errors = _first_few([diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"])
+            events.append(Event(self.revision, now, "rejected", errors, seconds))
+            log.error("revision rejected", revision=self.revision[:12], errors=errors, live=live)
+        if self.ready and status.live.revision != before.live.revision:
+            summary, parsed = self.ready.plan.summary(), self.ready.parsed
+            status = replace(status, applied=Stamp(status.live.revision, now))
+            events.append(Event(status.live.revision, now, "applied", summary, seconds))
+            log.info("revision applied", revision=live, changes=summary, parsed=parsed, ms=round(seconds * 1000))
+            self._log_new_warnings(before)
+        elif self.state == "synced" and before.state != "synced":
+            log.info("source is back at the live revision", revision=live)
         return replace(status, history=(*reversed(events), *before.history)[:_HISTORY])
-
-    def _errors(self) -> str:
-        if self.revision is None:
-            return self.diagnostics[0].message
-        return _first_few([diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"])
 
     def _log_new_warnings(self, before: Status) -> None:
         known = {(d.file, d.message) for d in before.diagnostics} if before.state == "synced" else set()
         if new := [d for d in self.diagnostics if d.severity == "warning" and (d.file, d.message) not in known]:
             log.warning("revision has warnings", warnings=_first_few(new))
+
+
+def _verdict(status: Status) -> tuple[object, ...]:
+    return status.state, status.attempted, status.diagnostics
 
 
 def _first_few(diagnostics: list[Diagnostic]) -> str:

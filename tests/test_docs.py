@@ -10,7 +10,8 @@ import typer.main
 
 from reconciler.cli import app
 from reconciler.manifest import loader, models
-from reconciler.manifest.fields import Model, map_leaves, spellings
+from reconciler.manifest.fields import Model, spellings
+from reconciler.model.values import map_leaves
 from tests.support.clients import post
 from tests.support.repo import CASES, PROJECT, build, server, tool, write
 from tests.support.serving import COMMAND, run

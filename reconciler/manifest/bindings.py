@@ -110,6 +110,7 @@ def link(
 def resolve_meta(binding: Binding, variables: Mapping[str, str], problems: list[Problem]) -> Json:
     """The widget's `_meta`. Its origins are sorted, since their order means nothing and must not change a URI."""
     policy = template.bind(binding.policy, variables)
+    csp = {}
     for key, written in binding.policy.get("csp", {}).items():
         origins = set()
         for index, (text, origin) in enumerate(zip(written, policy["csp"][key], strict=True)):
@@ -120,8 +121,8 @@ def resolve_meta(binding: Binding, variables: Mapping[str, str], problems: list[
                     message = f"{str(text)!r} is not an origin; {remedy}"
                     problems.append(Problem(binding.csp_site.at(key, index), "bad-origin", message))
             origins.add(str(origin))
-        policy["csp"][key] = sorted(origins)
-    return with_ui(binding.meta, policy)
+        csp[key] = sorted(origins)
+    return with_ui(binding.meta, policy | {"csp": csp} if csp else policy)
 
 
 def with_ui(meta: Json, ui: Json) -> Json:

@@ -1,6 +1,6 @@
 """A tree to `Desired`: all that git says, before any var is filled."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -68,6 +68,9 @@ class Compiler:
             self._load(resources, limits.RESOURCE_BYTES, _bytes),
             self._load(prompts, limits.MANIFEST_BYTES, text),
         )
+        for path, times in Counter(path for path, _ in (*resources, *prompts)).items():
+            if file := self._files.found.get(path):  # Unlike a widget, each of these holds its own copy.
+                self._files.spend(path, file.size * (times - 1))
         for path, sites in dict(pages).items():
             if path in desired.pages and (size := self._files.found[path].size) > limits.WIDGET_WARNING_BYTES:
                 message = f"{path!r} is {size:,} bytes, over 1 MiB, and hosts load it for every view; make it smaller"
@@ -85,7 +88,7 @@ class Compiler:
             else:
                 loaded[path] = manifest
                 self._report.add_manifest(manifest)
-                self._files.spend(path, max(manifest.size - self._files.found[path].size, 0))  # Its aliases.
+                self._files.spend(path, manifest.alias_bytes)
         self._manifests = dict(sorted(loaded.items()))
 
     def _servers(self) -> dict[str, declared.Server]:

@@ -73,7 +73,7 @@ class Server:
 
 @dataclass(eq=False)
 class Manifest:
-    size: int = 0
+    alias_bytes: int = 0
     servers: list[Server] = field(default_factory=list)
     functions: list[Function] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)

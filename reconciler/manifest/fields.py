@@ -1,6 +1,5 @@
 """The rules that every manifest field follows: two spellings, null for absent, and values as people type them."""
 
-from collections.abc import Callable
 from functools import cache
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
 
@@ -8,7 +7,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Wit
 from pydantic.alias_generators import to_camel
 
 from reconciler.manifest.loader import Spelled
-from reconciler.model.values import as_text, seconds, suggest
+from reconciler.model.values import as_text, map_leaves, seconds, suggest
 
 T = TypeVar("T")
 
@@ -69,17 +68,6 @@ def spellings(model: type[Model]) -> dict[str, str]:
         for name, field in model.model_fields.items()
         for spelling in (name, to_camel(name))
     }
-
-
-def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Whatever has no changed leaf stays the same object, so aliases go on sharing their memory."""
-    if isinstance(value, dict):
-        changed = {key: new for key, old in value.items() if (new := map_leaves(old, change)) is not old}
-        return value | changed if changed else value
-    if isinstance(value, list):
-        items = [map_leaves(item, change) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    return change(value)
 
 
 def _number(value: Any) -> Any:

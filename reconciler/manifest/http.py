@@ -75,7 +75,7 @@ def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Pr
 
     oauth2 = template.bind(http.oauth2, variables)
     if http.oauth2:
-        oauth2["token_url"] = url(http.oauth2["token_url"], site.at("auth", "oauth2", "tokenUrl"))
+        oauth2 = oauth2 | {"token_url": url(http.oauth2["token_url"], site.at("auth", "oauth2", "tokenUrl"))}
     query, headers, body, form = template.bind([http.query, http.headers, http.body, http.form], variables)
     return Http(
         url(http.url, site.at("url")), http.method, http.arrays, query, headers, body, form, oauth2, http.select

@@ -29,6 +29,7 @@ _NUMBER = re.compile(
     r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 )
 _LONGEST_NUMBER = 300
+_BYTES_A_NODE = 64
 _TOO_DEEP = f"nested deeper than the limit of {limits.YAML_DEPTH} levels; flatten it"
 _TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": int | float}
 
@@ -52,8 +53,8 @@ class YamlError(Exception):
 class Document:
     value: Any = None
     start: Position = (1, 1)
-    size: int = 0
-    """Roughly its length with every alias written out."""
+    alias_bytes: int = 0
+    """Roughly the memory that its aliases would take if they were written out."""
     flaws: list[YamlError] = field(default_factory=list)
     """Errors if the document is ours. Another product's may have tags and habits of its own."""
     positions: dict[int, tuple[Any, dict[str | int, Position]]] = field(default_factory=dict)
@@ -91,11 +92,10 @@ class _Reader:
         documents = []
         while event := self._next():
             if type(event) is yaml.DocumentStartEvent:
-                first, before = self._next(), self._nodes + self._text
+                first = self._next()
                 self._document = document = Document(start=_position(first.start_mark))
                 self._anchors = {}
                 document.value = self._node(first, 0)
-                document.size = self._nodes + self._text - before
                 if document.value is not None:
                     documents.append(document)
         return documents
@@ -117,6 +117,7 @@ class _Reader:
             message = f"*{event.anchor} names no finished anchor in this document; define it above, or quote the text"
             raise YamlError(_position(event.start_mark), "yaml-alias", message)
         self._nodes += anchor.nodes
+        self._document.alias_bytes += anchor.nodes * _BYTES_A_NODE + anchor.text
         self._text += anchor.text
         self._reach(event, depth + anchor.height)
         return anchor.value

@@ -34,7 +34,7 @@ def parse(path: str, data: bytes) -> Manifest:
             manifest.problems.append(verdict)
             manifest.lost_documents |= verdict.severity == "error"
         elif verdict:
-            manifest.size += document.size
+            manifest.alias_bytes += document.alias_bytes
             manifest.diagnostics += (Diagnostic(path, *f.position, f.code, f.message) for f in document.flaws)
             whole = _DocumentParser(manifest, verdict, site).parse(document.value)
             # A top-level key that is set twice may be a second document with no --- before it.

@@ -7,11 +7,11 @@ from reconciler.manifest import contents, declared, http
 from reconciler.manifest.bindings import with_ui
 from reconciler.manifest.claims import Claims
 from reconciler.manifest.compile import Desired, DesiredServer
-from reconciler.manifest.link import Group
+from reconciler.manifest.link import DesiredTool, Group
 from reconciler.manifest.memo import Memo
 from reconciler.manifest.report import LOST_DOCUMENTS, Report
 from reconciler.model import template
-from reconciler.model.backend import Http, Returns
+from reconciler.model.backend import Backend, Http, Returns
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.snapshot import Prompt, Resource, Server, Tool
 from reconciler.model.values import suggest
@@ -84,13 +84,12 @@ def _variables(server: declared.Server, settings: Settings) -> dict[str, str]:
 
 def _group(group: Group, variables: Mapping[str, str], pages: Mapping[str, Page], serving: bool) -> _ResolvedGroup:
     resolved = _ResolvedGroup()
+    bound: dict[int, Backend | None] = {}  # Many tools may share one Function's backend.
     for name, tool in group.tools.items():
-        backend, listing = tool.backend, tool.listing
-        if isinstance(backend, Http):
-            backend = http.bind(backend, tool.backend_site.at("http"), variables, resolved.problems)
-        elif isinstance(backend, Returns):
-            backend = Returns(template.bind(backend.value, variables))
-        elif serving and tool.is_raisin:
+        if id(tool.backend) not in bound:
+            bound[id(tool.backend)] = _backend(tool, variables, resolved.problems)
+        backend, listing = bound[id(tool.backend)], tool.listing
+        if backend is None and serving and tool.is_raisin:
             message = (
                 f"{name!r} runs only in RaisinDB, so it is not served; give its function an http or returns backend"
             )
@@ -102,6 +101,12 @@ def _group(group: Group, variables: Mapping[str, str], pages: Mapping[str, Page]
             listing = listing | {"_meta": meta}
         resolved.tools[name] = Tool(listing, tool.scopes, backend, tool.text, tool.timeout)
     return resolved
+
+
+def _backend(tool: DesiredTool, variables: Mapping[str, str], problems: list[Problem]) -> Backend | None:
+    if isinstance(tool.backend, Http):
+        return http.bind(tool.backend, tool.backend_site.at("http"), variables, problems)
+    return tool.backend and Returns(template.bind(tool.backend.value, variables))
 
 
 def _server(

@@ -29,6 +29,8 @@ class Templates:
     def __init__(self, problems: list[Problem]) -> None:
         self.uses: list[Use] = []
         self._problems = problems
+        self._done: dict[tuple[int, tuple[str, ...]], tuple[Any, Any]] = {}
+        """What aliases share is parsed once. Each original is kept, so that its id is not used again."""
 
     def parse(self, value: Any, site: Site, allowed: tuple[str, ...], *, is_url: bool = False) -> Any:
         """The value with a `Template` for each templated string. What has none stays the same object."""
@@ -36,6 +38,8 @@ class Templates:
             return self._string(value, site, allowed, is_url) if "${" in value else value
         if not isinstance(value, dict | list):
             return value
+        if done := self._done.get((id(value), allowed)):
+            return done[1]
         parsed = value
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             if isinstance(key, str) and "${" in key and re.search(rf"\$\{{(?:{'|'.join(allowed)})\.", key):
@@ -43,6 +47,7 @@ class Templates:
             if (new := self.parse(member, site.at(key), allowed)) is not member:
                 parsed = value.copy() if parsed is value else parsed
                 parsed[key] = new
+        self._done[id(value), allowed] = value, parsed
         return parsed
 
     def _string(self, text: str, site: Site, allowed: tuple[str, ...], is_url: bool) -> template.Text:

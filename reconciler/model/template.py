@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
-from reconciler.model.values import as_text
+from reconciler.model.values import as_text, map_leaves
 
 ABSENT: Final[Any] = object()
 
@@ -89,18 +89,11 @@ def refs(value: Any) -> Iterator[Ref]:
 
 def bind(value: Any, variables: Mapping[str, str]) -> Any:
     """Turn vars into literal text, which is never read as a template again. An unset var stays as written."""
-    if isinstance(value, Template):
-        return join(
-            [
-                variables.get(part.name, str(part)) if isinstance(part, Ref) and part.source == "var" else part
-                for part in value.parts
-            ]
-        )
-    if isinstance(value, dict):
-        return {key: bind(item, variables) for key, item in value.items()}
-    if isinstance(value, list):
-        return [bind(item, variables) for item in value]
-    return value
+
+    def bound(part: str | Ref) -> str | Ref:
+        return variables.get(part.name, str(part)) if isinstance(part, Ref) and part.source == "var" else part
+
+    return map_leaves(value, lambda leaf: join([*map(bound, leaf.parts)]) if isinstance(leaf, Template) else leaf)
 
 
 def fill(value: Any, lookup: Lookup) -> Any:

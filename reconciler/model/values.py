@@ -5,7 +5,7 @@ import difflib
 import hashlib
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 Json = dict[str, Any]
@@ -31,6 +31,21 @@ def digest(data: str | bytes) -> str:
 def as_text(value: Any) -> str:
     """A string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def map_leaves(value: Any, change: Callable[[Any], Any], done: dict[int, Any] | None = None) -> Any:
+    """What has no changed leaf stays the same object, and what YAML aliases share is visited once."""
+    if not isinstance(value, dict | list):
+        return change(value)
+    done = {} if done is None else done
+    if id(value) not in done:
+        result = value
+        for key, old in value.items() if isinstance(value, dict) else enumerate(value):
+            if (new := map_leaves(old, change, done)) is not old:
+                result = value.copy() if result is value else result
+                result[key] = new
+        done[id(value)] = result
+    return done[id(value)]
 
 
 def seconds(duration: str) -> float:

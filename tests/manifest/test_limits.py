@@ -50,6 +50,14 @@ def test_aliases_count_towards_a_revision(tmp_path):
     assert [code for code, _ in refusals(tmp_path)] == ["revision-too-large"]
 
 
+def test_aliases_within_the_limits_cost_little(tmp_path):
+    steps = "".join(f"x-{n}: &a{n} [{f'*a{n - 1}, ' * 10}]\n" for n in range(1, 5))
+    text = f"kind: Function\nname: f\nx-0: &a0 [{'${args.a}, ' * 10}]\n".replace("${args.a}", "'${args.a}${var.V}'")
+    entries = [{"function": "f", "name": f"t{n}"} for n in range(1000)]
+    files = {"f.yaml": f"{text}{steps}returns: [{'*a4, ' * 10}]", "s.yaml": server(*entries, oops=1, vars={"V": 1})}
+    assert [code for code, _ in refusals(write(tmp_path, files))] == ["unknown-field"]
+
+
 def test_too_many_nodes(tmp_path):
     write(tmp_path, {"s.yaml": f"kind: Server\nname: shop\nx-a: [{'a,' * 2_000_000}]"})
     assert [code for code, _ in refusals(tmp_path)] == ["yaml-limit"]

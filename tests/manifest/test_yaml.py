@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reconciler.manifest import loader
-from reconciler.manifest.fields import map_leaves
+from reconciler.model.values import map_leaves
 from tests.support.repo import CASES, PAGE, build, found, server, shop, tool
 from tests.support.serving import run
 

@@ -13,6 +13,10 @@ def show_json(value: Any) -> None:
     typer.echo(json.dumps(value, indent=2))
 
 
+def show_verdict(diagnostics: Iterable[Diagnostic], *, ok: bool) -> None:
+    show_json({"ok": ok, "diagnostics": [diagnostic.to_json() for diagnostic in diagnostics]})
+
+
 def show_diagnostics(diagnostics: Iterable[Diagnostic], *, err: bool = False) -> None:
     for diagnostic in diagnostics:
         label = f"{diagnostic.severity}[{diagnostic.code}]"

@@ -2,7 +2,7 @@ import typer
 
 from reconciler.cli import options
 from reconciler.cli.options import Format
-from reconciler.cli.output import show_diagnostics, show_json
+from reconciler.cli.output import show_diagnostics, show_json, show_verdict
 from reconciler.model.snapshot import LIST_NAMES, Server
 from reconciler.model.values import printable
 
@@ -24,7 +24,7 @@ def render(
     show_diagnostics(build.diagnostics, err=True)
     if build.snapshot is None:
         if output is Format.json:
-            show_json({"ok": False, "diagnostics": [diagnostic.to_json() for diagnostic in build.diagnostics]})
+            show_verdict(build.diagnostics, ok=False)
         raise typer.Exit(1)
     servers = build.snapshot.servers
     if output is Format.json:

@@ -4,7 +4,7 @@ import typer
 
 from reconciler.cli import options
 from reconciler.cli.options import Format, option
-from reconciler.cli.output import show_diagnostics, show_json
+from reconciler.cli.output import show_diagnostics, show_verdict
 from reconciler.model.values import count
 
 
@@ -24,7 +24,7 @@ def validate(
     build = once.build(source, ref, path, var, git_timeout, allow_empty=allow_empty)
     ok = build.snapshot is not None and not (strict and build.diagnostics)
     if output is Format.json:
-        show_json({"ok": ok, "diagnostics": [diagnostic.to_json() for diagnostic in build.diagnostics]})
+        show_verdict(build.diagnostics, ok=ok)
     else:
         show_diagnostics(build.diagnostics)
         warnings = sum(diagnostic.severity == "warning" for diagnostic in build.diagnostics)

@@ -114,7 +114,7 @@ def resolve_meta(binding: Binding, variables: Mapping[str, str], problems: list[
     for key, written in binding.policy.get("csp", {}).items():
         origins = set()
         for index, (text, origin) in enumerate(zip(written, policy["csp"][key], strict=True)):
-            if all(ref.source == "var" and ref.name in variables for ref in template.refs(text)):
+            if isinstance(origin, str) and template.vars_are_set(text, variables):
                 origin = origin.lower().removesuffix("/")
                 if not _ORIGIN.fullmatch(origin):
                     remedy = "write a scheme and a host with no path, such as https://api.example.com"

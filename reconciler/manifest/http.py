@@ -10,7 +10,7 @@ from reconciler.manifest.templates import CREDENTIALS, REQUEST, Templates
 from reconciler.model import template
 from reconciler.model.backend import Http
 from reconciler.model.diagnostics import Problem, Site
-from reconciler.model.template import Ref, Text, parts_of
+from reconciler.model.template import Ref, Template, Text, parts_of
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _COMPUTED_HEADERS = ("content-length", "transfer-encoding")
@@ -67,9 +67,10 @@ def declare(spec: models.Http, site: Site, templates: Templates, problems: list[
 
 def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Problem]) -> Http:
     def url(text: Text, at: Site) -> Text:
+        if isinstance(text, str):  # `declare` has checked it.
+            return text
         bound = _bind_url(text, variables)
-        unset = any(ref.source == "var" and ref.name not in variables for ref in template.refs(text))
-        if not unset and not _has_origin(parts_of(bound)[0]) and not _url_complaint(text):
+        if template.vars_are_set(text, variables) and not _has_origin(parts_of(bound)[0]) and not _url_complaint(text):
             problems.append(Problem(at, "bad-url", _NO_ORIGIN))
         return bound
 
@@ -82,15 +83,13 @@ def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Pr
     )
 
 
-def _bind_url(url: Text, variables: Mapping[str, str]) -> Text:
-    parts = parts_of(url)
+def _bind_url(url: Template, variables: Mapping[str, str]) -> Text:
     bound: list[str | Ref] = []
-    for part, following in zip(parts, (*parts[1:], ""), strict=True):
-        if isinstance(part, Ref) and part.source == "var":
-            part = variables.get(part.name, str(part))
-            if str(following).startswith("/"):  # A base URL is given with its last slash as often as without.
-                part = part.removesuffix("/")
-        bound.append(part)
+    for part, following in zip(url.parts, (*url.parts[1:], ""), strict=True):
+        value = template.bind_part(part, variables)
+        if isinstance(part, Ref) and isinstance(value, str) and str(following).startswith("/"):
+            value = value.removesuffix("/")  # A base URL is given with its last slash as often as without.
+        bound.append(value)
     return template.join(bound)
 
 

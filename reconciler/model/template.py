@@ -88,12 +88,21 @@ def refs(value: Any) -> Iterator[Ref]:
 
 
 def bind(value: Any, variables: Mapping[str, str]) -> Any:
-    """Turn vars into literal text, which is never read as a template again. An unset var stays as written."""
+    """Turn vars into literal text, which is never read as a template again."""
 
-    def bound(part: str | Ref) -> str | Ref:
-        return variables.get(part.name, str(part)) if isinstance(part, Ref) and part.source == "var" else part
+    def bound(leaf: Any) -> Any:
+        return join([bind_part(part, variables) for part in leaf.parts]) if isinstance(leaf, Template) else leaf
 
-    return map_leaves(value, lambda leaf: join([*map(bound, leaf.parts)]) if isinstance(leaf, Template) else leaf)
+    return map_leaves(value, bound)
+
+
+def bind_part(part: str | Ref, variables: Mapping[str, str]) -> str | Ref:
+    """An unset var stays as written."""
+    return variables.get(part.name, str(part)) if isinstance(part, Ref) and part.source == "var" else part
+
+
+def vars_are_set(text: Text, variables: Mapping[str, str]) -> bool:
+    return all(ref.name in variables for ref in refs(text) if ref.source == "var")
 
 
 def fill(value: Any, lookup: Lookup) -> Any:

@@ -88,11 +88,7 @@ class Endpoint:
                 await send(message)
                 unfinished = message["type"] == "http.response.start" or message.get("more_body", False)
                 if message.get("status") == 200:
-                    listener = stack.enter_context(listeners.hold(session, Listener(caller)))
-                    listener.caller = caller
-                    stack.enter_context(listener.streaming(end))
-                    if listeners.closed:
-                        end.set()
+                    stack.enter_context(listeners.stream(session, Listener(caller), end))
 
             async def until_ended() -> Message:
                 await end.wait()

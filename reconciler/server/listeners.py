@@ -95,6 +95,15 @@ class Listeners:
             if not self._holders[key]:
                 del self._holders[key], self._listeners[key]
 
+    @contextmanager
+    def stream(self, key: object, new: Listener, end: asyncio.Event) -> Iterator[Listener]:
+        """`hold`, with a stream open until `end` is set. One that opens after `close` ends at once."""
+        with self.hold(key, new) as listener, listener.streaming(end):
+            listener.caller = new.caller
+            if self.closed:
+                end.set()
+            yield listener
+
     def notify(self, plan: ServerPlan) -> None:
         changed_lists, updates = cache(plan.changed_lists), cache(plan.updates)
         for listener in self._listeners.values():

@@ -105,9 +105,7 @@ class McpServer(SdkServer[Any]):
             )
         )
         listener, end = Listener(_caller(ctx), lists, uris or ()), asyncio.Event()
-        with self.listeners.hold(listener, listener), listener.streaming(end):
-            if self.listeners.closed:
-                end.set()
+        with self.listeners.stream(listener, listener, end):
             await ctx.session.send_notification(acknowledgement, ctx.request_id)
             async for event in listener.events(until=end):
                 await ctx.session.send_notification(event_to_notification(event, meta), ctx.request_id)

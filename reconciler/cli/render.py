@@ -40,7 +40,7 @@ def _outline(server: Server) -> None:
     for name in LIST_NAMES:
         for item in server.listed(name):
             listing = item.listing
-            uri = listing.get("uri") or listing.get("_meta", {}).get("ui/resourceUri")
+            uri = listing.get("uri") or item.ui("resourceUri")
             scopes = item.scopes and f"needs {' '.join(sorted(item.scopes))}"
             details = (listing.get("description", "").partition("\n")[0], uri, scopes)
             line = "  ".join(str(part) for part in (listing["name"], *details) if part)

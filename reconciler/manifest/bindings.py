@@ -11,7 +11,7 @@ from reconciler.manifest.templates import VARS, Templates
 from reconciler.model import template
 from reconciler.model.diagnostics import FileProblem, Problem, Site
 from reconciler.model.values import Json, canonical, suggest
-from reconciler.widgets.identity import default_uri
+from reconciler.widgets.identity import default_uri, with_ui
 
 _ORIGIN = re.compile(r"(https?|wss?)://((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 _POLICY = ("csp", "permissions", "prefersBorder", "domain")
@@ -123,11 +123,6 @@ def resolve_meta(binding: Binding, variables: Mapping[str, str], problems: list[
             origins.add(str(origin))
         csp[key] = sorted(origins)
     return with_ui(binding.meta, policy | {"csp": csp} if csp else policy)
-
-
-def with_ui(meta: Json, ui: Json) -> Json:
-    theirs = meta.get("ui")
-    return {**meta, "ui": {**theirs, **ui} if isinstance(theirs, dict) else ui} if ui else meta
 
 
 def reserved(meta: Json, site: Site, keys: tuple[str, ...]) -> list[Problem]:

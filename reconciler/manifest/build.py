@@ -1,11 +1,12 @@
 """The way in: a tree to a snapshot and its diagnostics."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from reconciler.manifest.compile import Compiler
+from reconciler.manifest.compile import Compiler, Desired
 from reconciler.manifest.files import Files, RevisionTooLarge
 from reconciler.manifest.memo import Memo
 from reconciler.manifest.parse import parse
+from reconciler.manifest.places import Places
 from reconciler.manifest.report import Report
 from reconciler.manifest.resolve import Settings, resolve
 from reconciler.model.diagnostics import Diagnostic
@@ -23,6 +24,7 @@ class Build:
     diagnostics: tuple[Diagnostic, ...]
     parsed: int
     """How many manifests had to be parsed."""
+    places: Places = field(compare=False)
 
 
 class Builder:
@@ -35,7 +37,7 @@ class Builder:
     def build(self, tree: Tree) -> Build:
         files = Files(tree, self._memo)
         report = Report(files, self._memo)
-        snapshot = None
+        snapshot, desired = None, Desired()
         try:
             desired = Compiler(files, self._memo, report).compile(allow_empty=self._settings.allow_empty)
             servers = resolve(desired, self._settings, self._memo, report)
@@ -46,4 +48,4 @@ class Builder:
             diagnostics = (error.diagnostic,)
         finally:
             self._memo.end_build(valid=snapshot is not None)
-        return Build(files.revision, snapshot, diagnostics, files.converted[parse])
+        return Build(files.revision, snapshot, diagnostics, files.converted[parse], Places(desired, report))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reconciler.manifest import http, models
+from reconciler.manifest import http, models, portability
 from reconciler.manifest.declared import Layer
 from reconciler.manifest.fields import spellings
 from reconciler.manifest.schemas import schema_problems
@@ -22,6 +22,8 @@ def layer(spec: models.ToolFields, site: Site, raisin: bool, problems: list[Prob
             problems += found
             if any(problem.severity == "error" for problem in found):
                 del fields[key]
+    if "inputSchema" in fields:
+        problems += portability.of_input(fields["inputSchema"], site.at("inputSchema"))
     if spec.annotations:
         fields["annotations"] = spec.annotations.model_dump(by_alias=True, exclude_none=True)
     if spec.icons:

@@ -7,28 +7,29 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from reconciler.manifest import bindings
+from reconciler.manifest import bindings, portability
 from reconciler.manifest.bindings import Binding, Host
 from reconciler.manifest.declared import THE_ONLY_SERVER, Function, Layer
 from reconciler.manifest.templates import Templates, Use
 from reconciler.model.backend import Backend
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.schema import Parameters, Validator, structured
+from reconciler.model.snapshot import DEFAULT_TIMEOUT
 from reconciler.model.template import Text
 from reconciler.model.values import Json, suggest
+from reconciler.widgets.identity import with_ui
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _LISTED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations", "icons")
 _ANY_OBJECT = {"type": "object"}
 _NO_SCOPES = frozenset[str]()
-_DEFAULT_TIMEOUT = 60.0
 
 Entry = tuple[Layer, Function | None]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class DesiredTool:
-    site: Site
+    own: Layer
     listing: Json
     """In wire shape, but for its widget's URI."""
     scopes: frozenset[str]
@@ -38,6 +39,10 @@ class DesiredTool:
     text: Text | None
     timeout: float
     binding: Binding | None
+
+    @property
+    def site(self) -> Site:
+        return self.own.site
 
 
 @dataclass(eq=False)
@@ -107,7 +112,7 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
         uses += tuple(templates.uses)
         problems += bindings.reserved(meta, site_of("meta"), ("resourceUri", "visibility"))
         if ui.visibility:
-            meta = bindings.with_ui(meta, {"visibility": [who for who in ("model", "app") if who in ui.visibility]})
+            meta = with_ui(meta, {"visibility": [who for who in ("model", "app") if who in ui.visibility]})
     if meta:
         listing["_meta"] = meta
     problems += _unknown_names(uses, listing["inputSchema"], host)
@@ -126,15 +131,24 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
     if not _TOOL_NAME.fullmatch(fields["name"]):
         message = f"{fields['name']!r} cannot name a tool; use at most 128 letters, digits, _, - and ."
         problems.append(Problem(site_of("name"), "bad-name", message))
+    else:
+        problems += portability.of_name(host.name, fields["name"], site_of("name"))
+    if binding and "outputSchema" not in fields:
+        message = (
+            "nothing says what this widget may expect, so diff cannot tell when a result breaks it; add outputSchema"
+        )
+        problems.append(
+            Problem(own.site.at("ui"), "no-output-schema", message, "warning", absent_from=site_of("outputSchema"))
+        )
     return DesiredTool(
-        site=own.site,
+        own=own,
         listing={"name": fields["name"]} | listing,
         scopes=frozenset(scopes) if scopes else _NO_SCOPES,
         backend=fields.get("backend"),
         backend_site=body.site,
         is_raisin=body.raisin,
         text=fields.get("text"),
-        timeout=fields.get("timeout", _DEFAULT_TIMEOUT),
+        timeout=fields.get("timeout", DEFAULT_TIMEOUT),
         binding=binding,
     )
 

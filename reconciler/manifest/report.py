@@ -42,7 +42,7 @@ class Report:
 
     def diagnostics(self) -> tuple[Diagnostic, ...]:
         problems = {problem for problem in self._problems if problem.absent_from not in self._damaged}
-        positions = self._locate(site for problem in problems for site in (problem.site, problem.other) if site)
+        positions = self.locate(site for problem in problems for site in (problem.site, problem.other) if site)
         located = []
         for problem in problems:
             message = problem.message
@@ -53,7 +53,7 @@ class Report:
             )
         return tuple(sorted({*self._diagnostics, *located}))
 
-    def _locate(self, sites: Iterable[Site]) -> dict[Site, loader.Position]:
+    def locate(self, sites: Iterable[Site]) -> dict[Site, loader.Position]:
         """Positions would double a manifest's memory, so they are found by loading it again, and only if needed."""
         by_file: dict[str, set[Site]] = defaultdict(set)
         for site in sites:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from reconciler.manifest import contents, declared, http
-from reconciler.manifest.bindings import with_ui
 from reconciler.manifest.claims import Claims
 from reconciler.manifest.compile import Desired, DesiredServer
 from reconciler.manifest.link import DesiredTool, Group
@@ -15,7 +14,7 @@ from reconciler.model.backend import Backend, Http, Returns
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.snapshot import Prompt, Resource, Server, Tool
 from reconciler.model.values import suggest
-from reconciler.widgets.identity import Page
+from reconciler.widgets.identity import Page, with_widget
 
 
 @dataclass(frozen=True)
@@ -97,8 +96,7 @@ def _group(group: Group, variables: Mapping[str, str], pages: Mapping[str, Page]
             continue
         if tool.binding and (page := pages.get(tool.binding.path)):
             uri = resolved.claims.add(name, tool.scopes, tool.binding, page, variables, resolved.problems)
-            meta = with_ui(listing.get("_meta", {}), {"resourceUri": uri}) | {"ui/resourceUri": uri}
-            listing = listing | {"_meta": meta}
+            listing = with_widget(listing, uri)
         resolved.tools[name] = Tool(listing, tool.scopes, backend, tool.text, tool.timeout)
     return resolved
 
@@ -134,7 +132,7 @@ def _server(
         instructions=spec.instructions,
         public=spec.public,
         scopes=frozenset(spec.scopes),
-        vars=variables,
+        vars={name: variables.get(name) for name in spec.vars},
         tools=tools,
         resources={resource.listing["uri"]: resource for resource in resources},
         widgets=widgets,

@@ -12,6 +12,19 @@ from reconciler.model.values import Json
 
 T = TypeVar("T")
 
+Steps = tuple[str | int, ...]
+
+HOLD_SCHEMAS = frozenset(
+    {"allOf", "anyOf", "oneOf", "not", "if", "then", "else", "contentSchema"}
+    | {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
+    | {"additionalProperties", "unevaluatedProperties", "propertyNames"}
+)
+"""Keywords whose value is a schema or a list of them."""
+HOLD_NAMED_SCHEMAS = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions"}
+)
+COMBINATORS = ("allOf", "anyOf", "oneOf")
+
 _MOST_MISMATCHES = 10
 
 
@@ -70,6 +83,25 @@ def structured(result: Any, *, has_schema: bool) -> Json | None:
 def pointed_at(root: Json, ref: str) -> Any:
     """What `#/a/b` names, or ABSENT."""
     return reach(root, tuple(step.replace("~1", "/").replace("~0", "~") for step in unquote(ref[2:]).split("/")))
+
+
+def subschemas(root: Json) -> Iterator[tuple[Steps, Json]]:
+    """The schema and each one written in it, once however many aliases it has. No `$ref` is followed."""
+    seen: set[int] = set()
+    pending: list[tuple[Steps, Any]] = [((), root)]
+    while pending:
+        steps, schema = pending.pop()
+        if not isinstance(schema, dict) or id(schema) in seen:
+            continue
+        seen.add(id(schema))
+        yield steps, schema
+        for keyword, value in schema.items():
+            if keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+                pending += (((*steps, keyword, name), member) for name, member in value.items())
+            elif keyword in HOLD_SCHEMAS and isinstance(value, list):
+                pending += (((*steps, keyword, index), member) for index, member in enumerate(value))
+            elif keyword in HOLD_SCHEMAS:
+                pending.append(((*steps, keyword), value))
 
 
 def _parts(root: Json) -> Iterator[tuple[Json, bool]]:

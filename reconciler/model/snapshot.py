@@ -4,19 +4,20 @@ These values compare by identity. Whatever a revision leaves alone is the same o
 snapshot, so a plan passes over it at once, and what it has worked out lazily is kept.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 from reconciler.model.backend import Backend
 from reconciler.model.caller import Caller
 from reconciler.model.schema import Parameters, Validator
-from reconciler.model.template import Text
+from reconciler.model.template import ABSENT, Text, reach
 from reconciler.model.values import Json, canonical
 
 ListName = Literal["tools", "resources", "prompts"]
 LIST_NAMES: tuple[ListName, ...] = ("tools", "resources", "prompts")
+DEFAULT_TIMEOUT = 60.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +30,16 @@ class Item:
         return caller.has(self.scopes)
 
     @property
+    def ways_in(self) -> Collection[frozenset[str]]:
+        """Each set of scopes that is enough to see it."""
+        return (self.scopes,)
+
+    def ui(self, key: str) -> Any:
+        """A member of `_meta.ui`, or None."""
+        value = reach(self.listing, ("_meta", "ui", key))
+        return None if value is ABSENT else value
+
+    @property
     def order(self) -> tuple[str, str]:
         return self.listing["name"], self.listing.get("uri", "")
 
@@ -39,10 +50,15 @@ class Item:
 
 @dataclass(frozen=True, eq=False)
 class Tool(Item):
-    backend: Backend | None
-    """None for a function that only RaisinDB can run: it is rendered, but never served."""
-    text: Text | None
-    timeout: float
+    backend: Backend | None = None
+    """None for a function that only RaisinDB can run, and for a tool as a client sees it."""
+    text: Text | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+    @property
+    def widget_uri(self) -> str:
+        """Empty if it has no widget."""
+        return str(self.ui("resourceUri") or "")
 
     @cached_property
     def parameters(self) -> Parameters:
@@ -63,6 +79,10 @@ class Resource(Item):
     digest: str
     """Of all that a read returns."""
 
+    @property
+    def size(self) -> int:
+        return len(self.content.encode(errors="replace") if isinstance(self.content, str) else self.content)
+
 
 @dataclass(frozen=True, eq=False)
 class Widget(Resource):
@@ -74,6 +94,10 @@ class Widget(Resource):
 
     def visible_to(self, caller: Caller) -> bool:
         return any(map(caller.has, self.audience))
+
+    @property
+    def ways_in(self) -> Collection[frozenset[str]]:
+        return self.audience
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +113,8 @@ class Server:
     instructions: str | None
     public: bool
     scopes: frozenset[str]
-    vars: Mapping[str, str]
+    vars: Mapping[str, str | None]
+    """None for one that has no value, which only a dry run allows."""
     tools: Mapping[str, Tool]
     resources: Mapping[str, Resource]
     widgets: Mapping[str, Sequence[Widget]]

@@ -75,4 +75,6 @@ def count(number: int, noun: str) -> str:
 
 def printable(text: str) -> str:
     """Users' text on one line, with nothing in it that a terminal would obey."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

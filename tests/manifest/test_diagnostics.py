@@ -28,6 +28,7 @@ def test_problems_of_every_stage_come_together_and_none_echoes_another(tmp_path)
         ("s.yaml", 3, 1, "unknown-field"),
         ("s.yaml", 6, 5, "bad-value"),
         ("s.yaml", 7, 5, "unknown-var"),
+        ("s.yaml", 8, 5, "no-output-schema"),
         ("s.yaml", 8, 10, "missing-file"),
         ("s.yaml", 8, 31, "unknown-field"),
         ("s.yaml", 10, 5, "unknown-field"),
@@ -36,7 +37,7 @@ def test_problems_of_every_stage_come_together_and_none_echoes_another(tmp_path)
         ("t.yaml", 3, 1, "yaml-syntax"),
     ]
     assert str(built.diagnostics[0]) == "s.yaml:3:1: error[unknown-field]: unknown field 'titel'; did you mean 'title'?"
-    assert "s.yaml:5" in built.diagnostics[7].message
+    assert "s.yaml:5" in built.diagnostics[8].message
 
 
 @pytest.mark.parametrize("draft", ["", "$schema: 'http://json-schema.org/draft-07/schema#'"])
@@ -62,7 +63,9 @@ def test_arguments_are_found_behind_any_number_of_refs(tmp_path):
     declared = tool(
         "a", returns="${args.a} ${args.b}", inputSchema={"type": "object", "$ref": "#/$defs/0", "$defs": chain}
     )
-    assert [d.message[:9] for d in build(tmp_path, {"s.yaml": server(declared)}).diagnostics] == ["${args.b}"]
+    assert [
+        d.message[:9] for d in build(tmp_path, {"s.yaml": server(declared)}).diagnostics if d.code != "local-ref"
+    ] == ["${args.b}"]
 
 
 OBJECT = {"type": "object"}

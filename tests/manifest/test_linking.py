@@ -84,7 +84,7 @@ def test_a_raisindb_package_is_a_root():
     built = build(CASES / "raisin-package")
     depot, uri = built.snapshot.servers["depot"], "ui://functions/lib/depot/widgets/shelf.html"
     recount, stock = (each.listing for each in depot.listed("tools"))
-    assert (built.diagnostics, depot.title) == ((), "Depot")
+    assert ([d.code for d in built.diagnostics], depot.title) == (["no-output-schema"], "Depot")
     assert (recount["name"], recount["_meta"]["ui"]) == ("recount", {"visibility": ["app"], "resourceUri": uri})
     assert (stock["name"], stock["description"]) == ("stock_level", "Count one article.")
     assert (stock["inputSchema"]["required"], stock["_meta"]["ui"]) == (["sku"], {"resourceUri": uri})

@@ -15,6 +15,7 @@ HEAD = "kind: Server\nname: shop\n"
 CLEAN = (
     HEAD
     + "tools:\n  - name: a\n    description: |\n      Größe\n      in cm\n    returns: 1\n    ui: {entry: w.html}\n"
+    + "    outputSchema: {type: object}\n"
 )
 
 
@@ -76,12 +77,16 @@ def test_a_manifest_from_powershell_is_read(tmp_path):
 
 def test_only_template_fields_are_filled(tmp_path):
     schema = {"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"pattern": "^a$"}}}
-    declared = tool("a", description="${X} $${Y}", inputSchema=schema, meta={"k": "${var.X}"}, ui={"entry": "w.html"})
+    declared = tool("a", description="${X} $${Y}", outputSchema=schema, meta={"k": "${var.X}"}, ui={"entry": "w.html"})
     served = shop(
         tmp_path, {"s.yaml": f"# ${{X}}\n{json.dumps(server(declared))}", "w.html": "<script>`${x}`</script>"}
     )
     listing = served.tools["a"].listing
-    assert (listing["description"], listing["inputSchema"], listing["_meta"]["k"]) == ("${X} $${Y}", schema, "${var.X}")
+    assert (listing["description"], listing["outputSchema"], listing["_meta"]["k"]) == (
+        "${X} $${Y}",
+        schema,
+        "${var.X}",
+    )
     assert served.listed("resources")[0].content == "<script>`${x}`</script>"
 
 

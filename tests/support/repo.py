@@ -32,7 +32,10 @@ def server(*tools, name="shop", **fields):
 
 
 def tool(name, **fields):
-    return {"name": name, **({} if "http" in fields else {"returns": {"tool": name}}), **fields}
+    """Given what it needs to be free of warnings."""
+    backend = {} if "http" in fields else {"returns": {"tool": name}}
+    promise = {"outputSchema": {"type": "object"}} if set(fields.get("ui") or ()) - {"visibility"} else {}
+    return {"name": name, **backend, **fields, **({} if "outputSchema" in fields else promise)}
 
 
 def build(root, files=None, **settings):

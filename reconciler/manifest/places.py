@@ -1,0 +1,68 @@
+"""Where in the manifests a served thing is written, for pointing a reviewer at it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from reconciler.manifest.compile import Desired
+from reconciler.manifest.link import DesiredTool
+from reconciler.manifest.report import Report
+from reconciler.model.diagnostics import Site
+
+
+class Subject(NamedTuple):
+    server: str
+    kind: str
+    name: str
+    """For a widget, that of a tool that binds it."""
+    path: tuple[str, ...]
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+
+
+class Places:
+    def __init__(self, desired: Desired, report: Report) -> None:
+        self._desired = desired
+        self._report = report
+
+    def find(self, subjects: Sequence[Subject]) -> list[Place | None]:
+        """What is no longer there is placed at its Server, and has no place once that has gone too."""
+        found = [self._site(subject) for subject in subjects]
+        positions = self._report.locate(site for site in found if isinstance(site, Site))
+        return [Place(site.file, positions[site][0]) if isinstance(site, Site) else site for site in found]
+
+    def _site(self, subject: Subject) -> Site | Place | None:
+        server, kind, name, path = subject
+        if server not in self._desired.servers:
+            return None
+        declared = self._desired.servers[server].declared
+        if kind == "server":
+            return declared.site.at(*path)
+        if kind in ("resource", "prompt"):
+            site = self._contents.get((server, kind, name))
+            return site.at(*path) if site else declared.name_site
+        if (tool := self._tools.get((server, name))) is None:
+            return declared.name_site
+        if kind == "widget" and tool.binding:
+            if path == ("ui", "entry"):
+                return Place(tool.binding.path, 1)
+            if path[:2] == ("ui", "csp"):
+                return tool.binding.csp_site.at(*path[2:])
+            return tool.binding.site._replace(path=tool.binding.site.path[:-1]).at(*path[1:])
+        return (tool.site if path[0] in tool.own.fields or path[0] == "ui" else tool.backend_site).at(*path)
+
+    @cached_property
+    def _tools(self) -> dict[tuple[str, str], DesiredTool]:
+        servers = self._desired.servers.items()
+        return {(s, name): tool for s, each in servers for group in each.groups for name, tool in group.tools.items()}
+
+    @cached_property
+    def _contents(self) -> dict[tuple[str, str, str], Site]:
+        sites: dict[tuple[str, str, str], Site] = {}
+        for name, server in self._desired.servers.items():
+            sites |= {(name, "resource", each.spec.uri): each.site for each in server.declared.resources}
+            sites |= {(name, "prompt", each.spec.name): each.site for each in server.declared.prompts}
+        return sites

@@ -1,0 +1,27 @@
+"""What a running MCP server showed to a client."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from reconciler.model.snapshot import ListName
+from reconciler.model.values import Json
+
+
+class Content(NamedTuple):
+    content: str | bytes
+    meta: Json
+
+
+@dataclass(frozen=True)
+class Observed:
+    url: str
+    """Without credentials or a query."""
+    title: str | None
+    version: str | None
+    instructions: str | None
+    lists: Mapping[ListName, Sequence[Json]]
+    contents: Mapping[str, Content]
+    """By URI: of each widget, and of the resources that were asked for."""
+    unreadable: Mapping[str, str]
+    """Why not, for each of those that is missing."""

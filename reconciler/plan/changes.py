@@ -1,27 +1,23 @@
-"""Comparing by meaning: key order, formatting and the file that something stands in are no change."""
+"""Comparing by meaning: order, formatting and the file that something stands in are no change."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, Literal
 
 from pydantic_core import to_json
 
 from reconciler.model.caller import Caller
-from reconciler.model.snapshot import (
-    LIST_NAMES,
-    Item,
-    ListName,
-    Prompt,
-    Resource,
-    Server,
-    Snapshot,
-    Tool,
-    Widget,
-)
+from reconciler.model.snapshot import LIST_NAMES, Item, ListName, Resource, Server, Snapshot, Tool, Widget
 from reconciler.model.values import canonical, count
+from reconciler.plan.meaning import listed, meaning
+from reconciler.widgets.identity import with_widget
 
 Kind = Literal["server", "tool", "widget", "resource", "prompt"]
+Action = Literal["add", "change", "remove"]
+
+SIGNS: dict[Action, str] = {"add": "+", "change": "~", "remove": "-"}
 
 _LISTS: dict[Kind, ListName] = {
     "tool": "tools",
@@ -29,7 +25,6 @@ _LISTS: dict[Kind, ListName] = {
     "resource": "resources",
     "prompt": "prompts",
 }
-_SIGNS = {"add": "+", "change": "~", "remove": "-"}
 _MOST_NAMED = 8
 
 
@@ -42,12 +37,30 @@ class Change:
     after: Server | Item | None
 
     @property
-    def action(self) -> Literal["add", "change", "remove"]:
+    def action(self) -> Action:
         return "add" if self.before is None else "remove" if self.after is None else "change"
 
+    @property
+    def label(self) -> str:
+        """A name that no other server's change has, unless the two share a URI."""
+        return f"{self.server}/{self.name}" if self.kind in ("tool", "prompt") else self.name
+
+    @property
+    def items(self) -> list[Item]:
+        return [side for side in (self.before, self.after) if isinstance(side, Item)]
+
+    def shows_to(self, caller: Caller) -> bool:
+        """Whether this caller would find a list different."""
+        seen = [item for item in self.items if item.visible_to(caller)]
+        return len(seen) == 1 or (len(seen) == 2 and self._is_relisted)
+
+    @cached_property
+    def _is_relisted(self) -> bool:
+        before, after = self.items
+        return canonical(listed(before)) != canonical(listed(after))
+
     def __str__(self) -> str:
-        name = f"{self.server}/{self.name}" if self.kind in ("tool", "prompt") else self.name
-        return f"{_SIGNS[self.action]}{self.kind} {name}"
+        return f"{SIGNS[self.action]}{self.kind} {self.label}"
 
 
 @dataclass(frozen=True)
@@ -56,22 +69,41 @@ class ServerPlan:
     after: Server | None
     changes: Sequence[Change]
     """A server that comes or goes is one change, whatever it holds."""
+    knock_ons: Sequence[Change] = ()
+    """What only follows from those: a tool takes its widget's new URI, a widget its tools' new scopes."""
 
     def changed_lists(self, caller: Caller) -> list[ListName]:
         """The lists that this caller would now find different."""
-        before: set[tuple[ListName, str]] = set()
-        after: set[tuple[ListName, str]] = set()
-        for change in self.changes:
-            for seen, item in ((before, change.before), (after, change.after)):
-                if isinstance(item, Item) and item.visible_to(caller):
-                    seen.add((_LISTS[change.kind], canonical(item.listing)))
-        changed = {name for name, _ in before ^ after}
+        changed = {_LISTS[change.kind] for change in (*self.changes, *self.knock_ons) if change.shows_to(caller)}
         return [name for name in LIST_NAMES if name in changed]
 
     def updates(self, uri: str, caller: Caller) -> bool:
         """Whether this caller may read the URI, and would now read something else."""
         before, after = (server.readable(uri, caller) if server else None for server in (self.before, self.after))
         return after is not None and (before is None or before.digest != after.digest)
+
+    def notifications(self) -> list[str]:
+        """All that some caller would be sent, had it subscribed to each resource that it was listed."""
+        if self.before is None or self.after is None:
+            return []
+        admission = self.before.scopes | self.after.scopes
+        changed, updated = set(), False
+        for change in (*self.changes, *self.knock_ons):
+            # If any caller can tell the difference, so can one with just enough scopes to see one side.
+            callers = [Caller(scopes=admission | scopes) for item in change.items for scopes in item.ways_in]
+            if any(map(change.shows_to, callers)):
+                changed.add(_LISTS[change.kind])
+            if isinstance(old := change.before, Resource):
+                updated |= any(self.updates(old.listing["uri"], caller) for caller in filter(old.visible_to, callers))
+        methods = [f"notifications/{name}/list_changed" for name in LIST_NAMES if name in changed]
+        return [*methods, "notifications/resources/updated"] if updated else methods
+
+    def contents(self) -> Sequence[Change]:
+        """`changes`, and for a new server all that it holds."""
+        if self.before or not self.after:
+            return self.changes
+        empty = replace(self.after, tools={}, resources={}, widgets={}, prompts={})
+        return [*self.changes, *_compare(empty, self.after).changes]
 
 
 @dataclass(frozen=True)
@@ -95,21 +127,39 @@ def plan(before: Snapshot, after: Snapshot) -> Plan:
     servers = {}
     for name in _touched(before.servers, after.servers):
         old, new = before.servers.get(name), after.servers.get(name)
-        if changes := list(_changes(old, new)) if old and new else [Change(name, "server", name, old, new)]:
-            servers[name] = ServerPlan(old, new, changes)
+        each = _compare(old, new) if old and new else ServerPlan(old, new, [Change(name, "server", name, old, new)])
+        if each.changes:
+            servers[name] = each
     return Plan(servers)
 
 
-def _changes(old: Server, new: Server) -> Iterator[Change]:
-    pairs: list[tuple[Kind, str, Server | Item | None, Server | Item | None]] = [("server", new.name, old, new)]
-    pairs += (("tool", *pair) for pair in _pairs(old.tools, new.tools))
-    for uri in sorted(old.widgets.keys() | new.widgets.keys()):
-        pairs += (("widget", uri, *pair) for pair in _widget_pairs(old.widgets.get(uri, ()), new.widgets.get(uri, ())))
-    pairs += (("resource", *pair) for pair in _pairs(old.resources, new.resources))
-    pairs += (("prompt", *pair) for pair in _pairs(old.prompts, new.prompts))
-    for kind, name, before, after in pairs:
-        if before is None or after is None or _differ(_meaning(before), _meaning(after)):
-            yield Change(new.name, kind, name, before, after)
+def _compare(old: Server, new: Server) -> ServerPlan:
+    widgets = [
+        Change(new.name, "widget", uri, *pair)
+        for uri in sorted(old.widgets.keys() | new.widgets.keys())
+        for pair in _widget_pairs(old.widgets.get(uri, ()), new.widgets.get(uri, ()))
+    ]
+    successors = {c.items[0].listing["uri"]: c.items[1].listing["uri"] for c in widgets if c.action == "change"}
+    candidates = (
+        Change(new.name, "server", new.name, old, new),
+        *_pairs(new.name, "tool", old.tools, new.tools),
+        *widgets,
+        *_pairs(new.name, "resource", old.resources, new.resources),
+        *_pairs(new.name, "prompt", old.prompts, new.prompts),
+    )
+    changes, knock_ons = [], []
+    for change in candidates:
+        before, after = change.before, change.after
+        # What the change would start from, had only other things changed.
+        if isinstance(before, Tool) and (uri := successors.get(before.widget_uri)) and uri != before.widget_uri:
+            before = replace(before, listing=with_widget(before.listing, uri))
+        elif isinstance(before, Widget) and isinstance(after, Widget) and before.audience != after.audience:
+            before = replace(before, audience=after.audience, scopes=after.scopes)
+        if before is None or after is None or _differ(before, after):
+            changes.append(change)
+        elif before is not change.before:
+            knock_ons.append(change)
+    return ServerPlan(old, new, changes, knock_ons)
 
 
 def _touched(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
@@ -117,8 +167,8 @@ def _touched(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return sorted({name for name, _ in old.items() ^ new.items()})
 
 
-def _pairs(old: Mapping[str, Item], new: Mapping[str, Item]) -> Iterator[tuple[str, Item | None, Item | None]]:
-    return ((name, old.get(name), new.get(name)) for name in _touched(old, new))
+def _pairs(server: str, kind: Kind, old: Mapping[str, Item], new: Mapping[str, Item]) -> Iterator[Change]:
+    return (Change(server, kind, name, old.get(name), new.get(name)) for name in _touched(old, new))
 
 
 def _widget_pairs(old: Sequence[Widget], new: Sequence[Widget]) -> Iterator[tuple[Widget | None, Widget | None]]:
@@ -129,21 +179,8 @@ def _widget_pairs(old: Sequence[Widget], new: Sequence[Widget]) -> Iterator[tupl
     yield from zip_longest(before.values(), after.values())
 
 
-def _differ(one: list[Any], other: list[Any]) -> bool:
+def _differ(before: Server | Item, after: Server | Item) -> bool:
     # Most of an edited file's tools are as they were, to the key order, which is much quicker to see.
-    return to_json(one) != to_json(other) and canonical(one) != canonical(other)
-
-
-def _meaning(value: Server | Item) -> list[Any]:
-    if isinstance(value, Server):
-        return [value.title, value.version, value.instructions, value.public, sorted(value.scopes), value.vars]
-    unlisted: list[Any] = []
-    if isinstance(value, Tool):
-        unlisted = [value.backend, value.text, value.timeout]
-    elif isinstance(value, Widget):
-        unlisted = [value.digest, sorted(map(sorted, value.audience))]
-    elif isinstance(value, Resource):
-        unlisted = [value.digest]
-    elif isinstance(value, Prompt):
-        unlisted = [value.text]
-    return [value.listing, sorted(value.scopes), unlisted]
+    if isinstance(before, Tool) and to_json(before) == to_json(after):
+        return False
+    return canonical(meaning(before)) != canonical(meaning(after))

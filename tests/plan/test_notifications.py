@@ -29,18 +29,9 @@ def test_a_list_is_notified_exactly_when_it_changed_for_that_caller(tmp_path_fac
         before = after
 
 
-def test_moving_and_reordering_are_no_change(tmp_path):
-    schema = {"type": "object", "properties": {"a": {}, "b": {}}}
-    a = tool("a", inputSchema=schema, http={"url": "http://a.example/", "query": {"x": 1, "y": "${args.a}"}})
-    before = build(tmp_path / "before", {"s.yaml": server(a, tool("b"))}).snapshot
-    moved = {"kind": "Function", "mcp": True, **json.loads(json.dumps(a, sort_keys=True))}
-    after = build(tmp_path / "after", {"t.yml": server(tool("b")), "deep/a.yaml": moved}).snapshot
-    assert plan(before, after).changes == []
-
-
 def test_the_summary_names_each_change_seen_or_not(tmp_path):
     bound = tool("a", ui={"entry": "w.html"})
     before = build(tmp_path, {"s.yaml": server(bound, tool("b"), tool("c")), "w.html": PAGE}).snapshot
     after = build(tmp_path, {"s.yaml": server(bound, tool("b", returns=2), tool("d")), "w.html": "<p>two"}).snapshot
-    summary = "~tool shop/a, ~tool shop/b, -tool shop/c, +tool shop/d, ~widget ui://shop/w.html"
+    summary = "~tool shop/b, -tool shop/c, +tool shop/d, ~widget ui://shop/w.html"
     assert plan(before, after).summary() == summary

@@ -1,0 +1,95 @@
+"""What a server or an item means, as JSON in the manifests' own words. Equal meanings are no change."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from reconciler.model.backend import Backend, Http
+from reconciler.model.schema import COMBINATORS, HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS
+from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool
+from reconciler.model.template import Ref, Template, parts_of
+from reconciler.model.values import Json, canonical, map_leaves
+from reconciler.widgets.identity import FLAT_URI_KEY
+
+_SETS = frozenset({"required", "enum", "type"})
+_REF_BY_POSITION = re.compile(rf"/({'|'.join(COMBINATORS)})/\d")
+
+
+def listed(item: Item) -> Json:
+    """What clients are shown of it."""
+    schemas = {key: item.listing[key] for key in ("inputSchema", "outputSchema") if key in item.listing}
+    return item.listing | {key: tidy(schema) for key, schema in schemas.items()}
+
+
+def meaning(value: Server | Item) -> Json:
+    fields: Json
+    if isinstance(value, Server):
+        fields = {"title": value.title, "version": value.version, "instructions": value.instructions}
+        fields |= {"public": value.public or None, "vars": dict(value.vars) or None}
+    else:
+        fields = listed(value)
+        meta = dict(fields.pop("_meta", {}))
+        if isinstance(value, Tool) and meta.get(FLAT_URI_KEY) == value.widget_uri:
+            del meta[FLAT_URI_KEY]
+        fields |= {"ui": meta.pop("ui", None), "meta": meta or None}
+    if isinstance(value, Tool):
+        fields |= _backend(value.backend) | {"text": _as_written(value.text), "timeout": value.timeout}
+    elif isinstance(value, Resource):
+        fields["digest"] = value.digest
+    elif isinstance(value, Prompt):
+        fields["text"] = _as_written(value.text)
+    return _present(fields | {"scopes": sorted(value.scopes) or None})
+
+
+def tidy(schema: Any, without: Collection[str] = ()) -> Any:
+    """A schema with the lists whose order means nothing sorted, and without these keywords."""
+    unordered = _SETS if _REF_BY_POSITION.search(canonical(schema)) else _SETS.union(COMBINATORS)
+
+    def visit(node: Any) -> Any:
+        if isinstance(node, list):
+            return [visit(member) for member in node]
+        if not isinstance(node, dict):
+            return node
+        result = {}
+        for keyword, value in node.items():
+            if keyword in HOLD_NAMED_SCHEMAS and isinstance(value, dict):
+                value = {name: visit(member) for name, member in value.items()}
+            elif keyword in HOLD_SCHEMAS:
+                value = visit(value)
+            if keyword in unordered and isinstance(value, list):
+                value = sorted(value, key=canonical)
+            if keyword not in without:
+                result[keyword] = value
+        return result
+
+    return visit(schema)
+
+
+def _backend(backend: Backend | None) -> Json:
+    if not isinstance(backend, Http):
+        return {"returns": _as_written(backend.value)} if backend else {}
+    http = {name: getattr(backend, name) for name in ("url", "method", "query", "headers", "body", "form")}
+    http["arrays"] = None if backend.arrays == "repeat" else backend.arrays
+    if grant := backend.oauth2:
+        oauth2 = {
+            "tokenUrl": grant["token_url"],
+            "clientId": grant["client_id"],
+            "clientSecret": grant["client_secret"],
+        }
+        http["auth"] = {"oauth2": oauth2 | {"scopes": sorted(grant["scopes"], key=str)}}
+    return {"http": _present(_as_written(http) | {"select": backend.select})}
+
+
+def _as_written(value: Any) -> Any:
+    """With templates as text. A var that is still there was left unset, and is no literal."""
+
+    def written(leaf: Any) -> Any:
+        if not isinstance(leaf, str | Template):
+            return leaf
+        return "".join(str(p) if isinstance(p, Ref) else re.sub(r"\$\{(?!var\.)", "$${", p) for p in parts_of(leaf))
+
+    return map_leaves(value, written)
+
+
+def _present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}

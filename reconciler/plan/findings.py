@@ -1,0 +1,61 @@
+"""What a change does to clients, in one sentence, and how much that matters."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from reconciler.model.values import count, printable
+
+Grade = Literal["breaking", "security", "safe"]
+
+# Users match on these codes, so one never changes its meaning or its grade. docs/findings.md is their copy.
+_CODES: dict[Grade, str] = {
+    "breaking": """
+        server-removed tool-removed resource-removed prompt-removed
+        scope-added server-private visibility-narrowed widget-unbound widget-gets-new-shape
+        argument-required argument-removed argument-type argument-enum argument-bound argument-pattern
+        argument-forbidden input-not-comparable
+        output-schema-removed output-field-removed output-field-optional output-type output-enum output-bound
+        output-pattern output-field-forbidden output-not-comparable
+    """,
+    "security": """
+        scope-dropped server-public visible-to-model less-caution
+        csp-origin-added permission-added backend-host-added secret-used secret-sent-elsewhere
+    """,
+    "safe": """
+        server-added tool-added resource-added prompt-added widget-added widget-removed widget-bound widget-rebound
+        argument-added input-changed output-field-added output-changed
+        description-changed content-changed backend-changed var-changed var-needed field-changed
+    """,
+}
+GRADES: tuple[Grade, ...] = tuple(_CODES)
+GRADE_OF = {code: grade for grade, codes in _CODES.items() for code in codes.split()}
+
+_LONGEST_QUOTE = 200
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    code: str
+    path: tuple[str, ...]
+    """To a field, as a manifest spells it."""
+    message: str
+    """Users' text is in it only through `quoted`, so it can stand in Markdown as it is."""
+
+    @property
+    def grade(self) -> Grade:
+        return GRADE_OF[self.code]
+
+
+def quoted(text: str) -> str:
+    """Users' text as a code span that nothing in it can end. No forge finds a mention or a link in one."""
+    shown = printable(text[:_LONGEST_QUOTE]).replace("`", "\\x60")
+    return f"`{shown if shown.strip() else repr(shown)}{'…' if len(text) > _LONGEST_QUOTE else ''}`"
+
+
+def some(words: Sequence[str], joint: str = "and") -> str:
+    """`a, b and c`, with a long list cut short."""
+    if len(words) > _MOST_LISTED:
+        words = [*words[: _MOST_LISTED - 1], count(len(words) - _MOST_LISTED + 1, "other")]
+    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else "".join(words)

@@ -1,0 +1,101 @@
+"""Grading a change to a tool's schemas: `shapes` reads them, `gaps` compares them, and this puts it in words."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from reconciler.model.values import Json, canonical
+from reconciler.plan.findings import Finding, quoted, some
+from reconciler.plan.meaning import tidy
+from reconciler.plan.schemas.gaps import Gap, Rule, gaps
+from reconciler.plan.schemas.shapes import KINDS, PROSE
+
+_Words = dict[Rule, tuple[str, str]]
+
+_NAMES = {kind: f"{'an' if kind[0] in 'aio' else 'a'} {kind}" for kind in (*KINDS, "integer") if kind != "null"}
+_OF_AN_INPUT: _Words = {
+    "added": ("argument-added", "{it} is new, and optional."),
+    "required": ("argument-required", "{it} is now required."),
+    "removed": ("argument-removed", "{it} is removed."),
+    "type": ("argument-type", "{it} no longer accepts {what}."),
+    "form": ("argument-type", "{it} no longer accepts one of its forms of {what}."),
+    "values": ("argument-enum", "{it} no longer accepts {what}."),
+    "enum": ("argument-enum", "{it} now accepts only {what}."),
+    "bound": ("argument-bound", "{it} accepts less: {keyword} was {inner}, and is now {outer}."),
+    "pattern": ("argument-pattern", "{it} must now match {what}, which cannot be shown to accept all that it did."),
+    "closed": ("argument-forbidden", "{it} is now refused."),
+    "opaque": ("input-not-comparable", "{it} cannot be shown to accept all that it did: {what}."),
+}
+_OF_AN_OUTPUT: _Words = {
+    "added": ("output-field-added", "{it} is new."),
+    "required": ("output-field-optional", "{it} is no longer promised to be there."),
+    "removed": ("output-field-removed", "{it} is removed."),
+    "type": ("output-type", "{it} may now be {what}."),
+    "form": ("output-type", "{it} may now be a new form of {what}."),
+    "values": ("output-enum", "{it} may now be {what}."),
+    "enum": ("output-enum", "{it} is no longer limited to {what}."),
+    "bound": ("output-bound", "{it} promises less: {keyword} was {outer}, and is now {inner}."),
+    "pattern": ("output-pattern", "{it} cannot be shown to match {what} any more."),
+    "closed": ("output-field-forbidden", "{it} may now be there, and clients with the old schema reject that."),
+    "opaque": ("output-not-comparable", "{it} cannot be shown to promise all that it did: {what}."),
+}
+
+
+def of_input(old: Json, new: Json) -> list[Finding]:
+    safe = Finding("input-changed", ("inputSchema",), "The input schema changed, and accepts all that it did.")
+    return _findings(old, new, safe, is_input=True)
+
+
+def of_output(old: Json | None, new: Json | None) -> list[Finding]:
+    path = ("outputSchema",)
+    if old is None:
+        return [] if new is None else [Finding("output-changed", path, "The result now has a schema.")]
+    if new is None:
+        return [Finding("output-schema-removed", path, "The result has no schema any more, so nothing is promised.")]
+    safe = Finding("output-changed", path, "The output schema changed, and promises all that it did.")
+    return _findings(old, new, safe, is_input=False)
+
+
+def _findings(old: Json, new: Json, otherwise: Finding, *, is_input: bool) -> list[Finding]:
+    if canonical(tidy(old)) == canonical(tidy(new)):
+        return []
+    if canonical(tidy(old, PROSE)) == canonical(tidy(new, PROSE)):
+        return [otherwise]
+    words, whole, noun = (_OF_AN_INPUT, "The input", "argument") if is_input else (_OF_AN_OUTPUT, "The result", "field")
+    findings = []
+    for gap in gaps(old, new, is_input=is_input):
+        code, sentence = words[gap.rule]
+        message = sentence.format(it=_subject(gap.where, noun) or whole, **dict(_particulars(gap)))
+        findings.append(Finding(code, otherwise.path + gap.steps, message))
+    return list(dict.fromkeys(findings)) or [otherwise]
+
+
+def _subject(where: tuple[str, ...], noun: str) -> str:
+    if where[-1:] == ("*",):
+        return f"An undeclared {noun}" + (f" in {_spelled(where[:-1])}" if where[:-1] else "")
+    return f"The {noun} {_spelled(where)}" if where else ""
+
+
+def _spelled(where: tuple[str, ...]) -> str:
+    return quoted(".".join(where).replace(".[", "["))
+
+
+def _particulars(gap: Gap) -> Iterator[tuple[str, str]]:
+    match gap.rule:
+        case "bound":
+            yield "keyword", quoted(gap.steps[-1])
+            yield from zip(("inner", "outer"), ("not set" if n is None else _value(n) for n in gap.what), strict=True)
+        case "values" | "enum":
+            yield "what", some([_value(value) for value in gap.what], "or") or "nothing"
+        case "type":
+            yield "what", some([_NAMES.get(kind, kind) for kind in gap.what], "or")
+        case "pattern":
+            yield "what", quoted(gap.what)
+        case "opaque":
+            yield "what", f"its {quoted(gap.what)} differs" if gap.what else "the schemas are beyond this comparison"
+        case _:
+            yield "what", str(gap.what)
+
+
+def _value(value: Any) -> str:
+    return quoted(json.dumps(value, ensure_ascii=False))

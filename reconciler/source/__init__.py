@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from reconciler.model.errors import UserError
-from reconciler.source.base import Source
+from reconciler.source.base import History, Source, needing_git
 from reconciler.source.folder import Folder
 
-__all__ = ["Source", "open_source"]
+__all__ = ["History", "Source", "check_ref", "open_source"]
 
 _URL = re.compile(r"(https?|ssh|file)://.+|(\w[^@/:]*@)?\w[\w.-]*:(?!//|:).+")
 
@@ -18,25 +18,29 @@ def open_source(location: str, *, ref: str | None, path: str, state_dir: Path, g
     path = posixpath.normpath(path.strip("/"))
     if path.split("/")[0] == "..":
         raise UserError(f"--path {path} leaves the source; give a folder inside it")
-    if ref is not None and not re.fullmatch(r"[^-+\s:*?\[\\][^\s:*?\[\\]*", ref):
-        raise UserError(f"--ref {ref!r} is not a branch, tag, full ref name or commit id")
+    if ref is not None:
+        check_ref("--ref", ref)
     folder = Path(location).absolute()
     is_bare = (folder / "HEAD").is_file() and (folder / "objects").is_dir()
     if folder.is_dir() and ref is None and not is_bare:
         if not (folder / path).is_dir():
             raise UserError(f"--path {path}: there is no such folder in {location}")
-        return Folder(folder / path)
+        return Folder(folder / path, git_timeout)
     if folder.is_file():
         raise UserError(f"{location} is a file; give the folder that holds the manifests")
     if not folder.is_dir() and not _URL.fullmatch(location):
         shown = re.sub(r"//.*@", "//", location)
         raise UserError(f"{shown} is neither a folder nor a git URL (https, http, ssh, file, or user@host:path)")
 
-    try:  # GitPython runs git as it is imported, and a plain folder needs no git.
+    with needing_git():
         from reconciler.source.local import LocalRepository
         from reconciler.source.remote import RemoteRepository
-    except ImportError as error:
-        raise UserError("this source needs git; install it and put it on PATH") from error
     if folder.is_dir():
-        return LocalRepository(folder, ref or "HEAD", path, git_timeout)
+        return LocalRepository(folder, ref or "HEAD", path, git_timeout, "--ref")
     return RemoteRepository(location, ref or "HEAD", path, git_timeout, state_dir / "git")
+
+
+def check_ref(flag: str, ref: str) -> None:
+    """So that git can take it for neither an option nor a refspec."""
+    if not re.fullmatch(r"[^-+\s:*?\[\\][^\s:*?\[\\]*", ref):
+        raise UserError(f"{flag} {ref!r} is not a branch, tag, full ref name or commit id")

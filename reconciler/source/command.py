@@ -33,7 +33,8 @@ class GitRunner:
     def text(self, *arguments: str) -> str:
         return os.fsdecode(self.run(*arguments).stdout).rstrip("\n")
 
-    def run(self, *arguments: str, stdin: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    def run(self, *arguments: str, stdin: bytes = b"", may_say_no: bool = False) -> subprocess.CompletedProcess[bytes]:
+        """With `may_say_no`, exit status 1 is an answer."""
         command = ["git", *([f"--git-dir={self.git_dir}"] if self.git_dir else []), *arguments]
         git: Any = Git()
         try:
@@ -55,10 +56,10 @@ class GitRunner:
             self._kill()
             self._running = None
             process.wait()
-        if process.returncode:
+        if process.returncode and not (may_say_no and process.returncode == 1):
             said = without_credentials(" ".join(stderr.decode(errors="replace").split()))
             raise Unreachable(f"git: {said[:500] or f'exit status {process.returncode}'}")
-        return subprocess.CompletedProcess(command, 0, stdout, stderr)
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
     def close(self) -> None:
         self._closed = True

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reconciler.model.diagnostics import FileProblem
-from reconciler.model.errors import Unsettled
+from reconciler.model.errors import Unsettled, UserError
 from reconciler.model.tree import File
 from reconciler.model.values import digest
-from reconciler.source.base import Source
+from reconciler.source.base import History, Source, needing_git
 from reconciler.source.ignore import IGNORE_FILE
 from reconciler.source.layout import Kind, Layout
 
@@ -126,7 +126,8 @@ class FolderTree(Layout):
 
 
 class Folder(Source):
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, git_timeout: float = 60) -> None:
+        self._git_timeout = git_timeout
         self.name = str(root)
         self._root = root
         self._tree: FolderTree | None = None
@@ -154,6 +155,21 @@ class Folder(Source):
             before, seen = seen, tree.look(asked)
         self._tree = tree
         return tree
+
+    def merge_base(self, ref: str) -> History:
+        return self._repository().merge_base(ref)
+
+    def folder_in_repository(self) -> str:
+        try:
+            return self._repository().folder_in_repository()
+        except UserError:
+            return os.path.relpath(self._root)
+
+    def _repository(self) -> Source:
+        with needing_git():
+            from reconciler.source.local import LocalRepository
+
+        return LocalRepository(self._root, "HEAD", ".", self._git_timeout, "--base")
 
 
 def _lost(before: Mapping[str, _Stat | str], after: Mapping[str, _Stat | str]) -> bool:

@@ -9,10 +9,14 @@ from filelock import FileLock
 from reconciler.model import limits
 from reconciler.model.errors import Unreachable
 from reconciler.model.values import digest
+from reconciler.source.ancestry import Ancestry, is_shallow
 from reconciler.source.command import without_credentials
 from reconciler.source.repository import Repository, ambiguous
 
 _TIP = "refs/reconciler/tip"
+_BASE = "refs/reconciler/base"
+# Housekeeping stays in the foreground, where the deadline and the lock cover it.
+_FETCH = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--no-tags", "--no-write-fetch-head")
 _COMMIT_ID = re.compile(r"[0-9a-f]{4,64}")
 _FULL_ID_LENGTHS = {40: "sha1", 64: "sha256"}
 
@@ -28,21 +32,29 @@ class RemoteRepository(Repository):
         self._fetched: tuple[str | None, str] | None = None
         """What the remote advertised at the last fetch, and the commit that it came to."""
 
+    def merge_base(self, ref: str) -> Ancestry:
+        """Only a dry run asks, and its cache is its own, so this takes no lock."""
+        tip = self._tree.commit if self._tree and self._tree.commit else self._tip()
+        name, advertised = self._ask(ref, "--base")
+        base = self._fetch(name, advertised, _BASE)
+        if is_shallow(self._git):  # No depth is sure to reach where the two parted.
+            self._git.run(*_FETCH, "--unshallow", "--end-of-options", self._url, name if advertised else base)
+        return Ancestry(self._git, tip, base, self._root, "give a source that has the whole history")
+
     def _tip(self) -> str:
-        name, advertised = self._ask()
+        name, advertised = self._ask(self._ref, "--ref")
         if self._fetched and self._fetched[0] == advertised and self._cache.is_dir():
             return self._fetched[1]
         try:
             self._cache.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with FileLock(f"{self._cache}.lock", timeout=self._timeout):
-                self._fetched = advertised, self._fetch(name, advertised)
+                self._fetched = advertised, self._fetch(name, advertised, _TIP)
         except OSError as error:
             raise Unreachable(f"cannot use the git cache ({error}); give a writable --state-dir") from None
         return self._fetched[1]
 
-    def _ask(self) -> tuple[str, str | None]:
+    def _ask(self, ref: str, flag: str) -> tuple[str, str | None]:
         """The ref's full name and its object id, in one request. A commit id is advertised as nothing."""
-        ref = self._ref
         if _COMMIT_ID.fullmatch(ref) and len(ref) in _FULL_ID_LENGTHS:
             return ref, None
         names = [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/heads/{ref}", f"refs/tags/{ref}"]
@@ -54,9 +66,9 @@ class RemoteRepository(Repository):
             return found[0]
         if _COMMIT_ID.fullmatch(ref):
             return ref, None
-        raise Unreachable(f"{self.name}: the remote has no such branch or tag; push it, or correct --ref")
+        raise Unreachable(f"{self.name}: the remote has no such branch or tag; push it, or correct {flag}")
 
-    def _fetch(self, name: str, advertised: str | None) -> str:
+    def _fetch(self, name: str, advertised: str | None, into: str) -> str:
         object_format = _FULL_ID_LENGTHS.get(len(advertised or name))
         for stale in (*self._cache.glob("*.lock"), *self._cache.glob("refs/**/*.lock")):
             stale.unlink()  # Left by a git that was killed: we hold the lock, so none is running.
@@ -65,11 +77,9 @@ class RemoteRepository(Repository):
         if advertised is None:
             with contextlib.suppress(Unreachable):
                 return self._commit_of(name)
-        # Housekeeping stays in the foreground, where the deadline and the lock cover it.
-        fetch = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--no-tags", "--no-write-fetch-head")
         if advertised is None and object_format is None:  # No remote can be asked for an abbreviated id.
             everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            self._git.run(*fetch, "--end-of-options", self._url, *everything)
+            self._git.run(*_FETCH, "--end-of-options", self._url, *everything)
             return self._commit_of(name)
-        self._git.run(*fetch, f"--depth={limits.FALLBACK_COMMITS}", "--end-of-options", self._url, f"+{name}:{_TIP}")
-        return self._commit_of(_TIP)
+        self._git.run(*_FETCH, f"--depth={limits.FALLBACK_COMMITS}", "--end-of-options", self._url, f"+{name}:{into}")
+        return self._commit_of(into)

@@ -95,23 +95,31 @@ class Repository(Source):
             for commit in commits.split()[1:]:
                 yield CommitTree(self._git, commit, self._root)
 
+    def folder_in_repository(self) -> str:
+        return self._root
+
     def close(self) -> None:
         self._git.close()
 
     def _commit_of(self, ref: str) -> str:
+        if (commit := self._find(ref)) is None:
+            raise Unreachable(f"{self.name}: {ref!r} names no commit; commit first, or correct --ref")
+        return commit
+
+    def _find(self, ref: str) -> str | None:
         try:
             found = self._git.run("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         except Unreachable as error:
             if "Needed a single revision" not in str(error):
                 raise
-            raise Unreachable(f"{self.name}: {ref!r} names no commit; commit first, or correct --ref") from None
+            return None
         if b"is ambiguous" in found.stderr:
             raise ambiguous(ref)
         return found.stdout.decode().strip()
 
 
 def ambiguous(ref: str) -> Unreachable:
-    return Unreachable(f"{ref!r} is both a branch and a tag; give --ref refs/heads/{ref} or refs/tags/{ref}")
+    return Unreachable(f"{ref!r} is both a branch and a tag; give refs/heads/{ref} or refs/tags/{ref}")
 
 
 def _batches(files: Sequence[File]) -> Iterator[list[File]]:

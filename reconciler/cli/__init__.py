@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import init, render, schema, serve, status, validate
+from reconciler.cli import comment, diff, init, render, schema, serve, status, validate
 from reconciler.model.errors import UserError
 from reconciler.model.values import printable
 
@@ -15,7 +15,16 @@ from reconciler.model.values import printable
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (init.init, validate.validate, render.render, serve.serve, status.status, schema.schema):
+for command in (
+    init.init,
+    validate.validate,
+    render.render,
+    diff.diff,
+    comment.comment,
+    serve.serve,
+    status.status,
+    schema.schema,
+):
     app.command()(command)
 
 
@@ -40,6 +49,10 @@ def main() -> None:
         os.environ.pop(name, None)
     try:
         app(prog_name="reconciler")
+    except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):  # Typer would make that exit 1.
+            sys.exit(2)
+        raise
     except (UserError, OSError) as error:
         typer.echo(f"reconciler: {printable(str(error))}", err=True)
         sys.exit(2)

@@ -1,6 +1,8 @@
 """Building a source once, without serving it."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from reconciler.cli import options
@@ -20,18 +22,29 @@ def build(
     allow_empty: bool,
     server: str | None = None,
 ) -> Build:
-    settings = Settings(options.assignments(variables), options.environment("RECONCILER_VAR_"), allow_empty, server)
+    once = builder(variables, allow_empty=allow_empty, server=server)
+    with opened(location, ref, path, git_timeout) as source:
+        return once.build(source.read())
+
+
+def builder(variables: list[str] | None, *, allow_empty: bool, server: str | None = None) -> Builder:
+    return Builder(
+        Settings(options.assignments(variables), options.environment("RECONCILER_VAR_"), allow_empty, server)
+    )
+
+
+@contextmanager
+def opened(location: str, ref: str | None, path: str, git_timeout: str) -> Iterator[Source]:
     timeout = options.duration("--git-timeout", git_timeout)
     with tempfile.TemporaryDirectory(prefix="reconciler-") as scratch:
-        source = open_source(location, ref=ref, path=path, state_dir=Path(scratch), git_timeout=timeout)
-        return Builder(settings).build(source.read())
+        yield open_source(location, ref=ref, path=path, state_dir=Path(scratch), git_timeout=timeout)
 
 
 def the_only_server(source: Source, settings: Settings) -> str:
     """Its name in the revision that `serve` will start on."""
-    builder = Builder(settings)
-    tip = builder.build(source.read())
-    snapshot = tip.snapshot or next(filter(None, (builder.build(tree).snapshot for tree in source.earlier())), None)
+    build = Builder(settings).build
+    tip = build(source.read())
+    snapshot = tip.snapshot or next(filter(None, (build(tree).snapshot for tree in source.earlier())), None)
     if snapshot is None or not snapshot.servers:
         show_diagnostics(tip.diagnostics, err=True)
         raise UserError("there is nothing valid to serve")

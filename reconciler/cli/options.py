@@ -52,3 +52,14 @@ def assignments(given: list[str] | None) -> dict[str, str]:
 
 def environment(prefix: str) -> dict[str, str]:
     return {name.removeprefix(prefix): value for name, value in os.environ.items() if name.startswith(prefix)}
+
+
+def text_of(data: bytes, name: str) -> str:
+    """What a file named on the command line holds, without the space around it."""
+    try:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not UTF-8; save it as UTF-8") from None
+    if not text:
+        raise UserError(f"{name} is empty; see what went wrong in writing it")
+    return text

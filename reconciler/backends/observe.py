@@ -1,0 +1,120 @@
+"""Looking at a running MCP server through an ordinary client. It lists and reads, and calls nothing."""
+
+import asyncio
+import logging
+from base64 import b64decode
+from collections.abc import Collection
+from urllib.parse import urlsplit
+
+import httpx2
+from mcp import Client
+from mcp.client.extension import advertise
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import MCPError
+from mcp_types import TextResourceContents
+
+from reconciler.backends.secrets import redact
+from reconciler.model import limits
+from reconciler.model.errors import UserError
+from reconciler.model.observed import Content, Observed
+from reconciler.model.snapshot import LIST_NAMES, ListName
+from reconciler.model.values import Json
+from reconciler.widgets.identity import EXTENSION, MIME_TYPE, named_widget
+
+_REQUEST_SECONDS = 30
+_LONGEST_EVENT = 6 * limits.RESOURCE_BYTES  # JSON may take six bytes for one.
+_REMEDIES = {
+    401: "give a valid token in --bearer-file",
+    403: "give a token with more scopes in --bearer-file",
+    404: "give the MCP endpoint, such as http://127.0.0.1:8808/mcp/orders",
+}
+
+
+def observe(url: str, token: str | None, resources: Collection[str]) -> Observed:
+    """Raises UserError for whatever goes wrong at the other end."""
+    shown = _without_credentials(url)
+    statuses: list[int] = []
+    logging.getLogger("mcp").addHandler(
+        logging.NullHandler()
+    )  # Or Python prints what the SDK logs, tracebacks and all.
+    try:
+        return asyncio.run(_observe(url, shown, token, resources, statuses))
+    except Exception as error:
+        cause: BaseException = error
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        if not isinstance(cause, MCPError | httpx2.HTTPError | httpx2.InvalidURL | ValueError | RuntimeError):
+            raise
+        if statuses and statuses[-1] >= 300:
+            remedy = _REMEDIES.get(statuses[-1], "see that it is a working MCP endpoint")
+            raise UserError(f"{shown} answered {statuses[-1]}; {remedy}") from None
+        raise UserError(f"cannot read {shown} ({_said(cause, token)}); start it, or correct --live") from None
+
+
+async def _observe(url: str, shown: str, token: str | None, wanted: Collection[str], statuses: list[int]) -> Observed:
+    async def note(response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            statuses.append(response.status_code)
+
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    async with (
+        httpx2.AsyncClient(headers=headers, timeout=_REQUEST_SECONDS, event_hooks={"response": [note]}) as http,
+        Client(
+            streamable_http_client(url, http_client=http, max_sse_event_size=_LONGEST_EVENT),
+            cache=None,
+            read_timeout_seconds=_REQUEST_SECONDS,
+            # Some servers show their widgets only to a client that can.
+            extensions=[advertise(EXTENSION, {"mimeTypes": [MIME_TYPE]})],
+        ) as client,
+    ):
+        lists = {name: await _list(client, name) for name in LIST_NAMES}
+        uris = [*map(named_widget, lists["tools"]), *(r["uri"] for r in lists["resources"] if r["uri"] in wanted)]
+        contents, unreadable = {}, {}
+        for uri in dict.fromkeys(filter(None, uris)):
+            try:
+                contents[uri] = await _read(client, uri)
+            except MCPError as error:
+                if type(error) is not MCPError:  # The connection failed, and not this one read.
+                    raise
+                unreadable[uri] = _said(error, token)
+        info = client.server_info
+        title, version = (info.title, info.version or None) if info else (None, None)
+        return Observed(shown, title, version, client.instructions, lists, contents, unreadable)
+
+
+async def _list(client: Client, name: ListName) -> list[Json]:
+    if getattr(client.server_capabilities, name) is None:
+        return []
+    items: list[Json] = []
+    cursors: dict[str | None, None] = {None: None}
+    while True:
+        page = await getattr(client, f"list_{name}")(cursor=next(reversed(cursors)))
+        items += (item.model_dump(mode="json", by_alias=True, exclude_none=True) for item in getattr(page, name))
+        if page.next_cursor is None:
+            return items
+        if page.next_cursor in cursors or max(len(items), len(cursors)) > limits.TOOLS:
+            raise ValueError(f"its list of {name} repeats a page, or is past the limit of {limits.TOOLS:,}")
+        cursors[page.next_cursor] = None
+
+
+async def _read(client: Client, uri: str) -> Content:
+    for first in (await client.read_resource(uri)).contents:
+        if isinstance(first, TextResourceContents):
+            return Content(first.text, first.meta or {})
+        data = b64decode(first.blob)
+        return Content(data.decode(errors="replace") if first.mime_type == MIME_TYPE else data, first.meta or {})
+    return Content("", {})
+
+
+def _without_credentials(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    except ValueError:
+        pass
+    raise UserError("--live needs the URL of an MCP endpoint, such as http://127.0.0.1:8808/mcp/orders")
+
+
+def _said(error: BaseException, token: str | None) -> str:
+    return " ".join(redact(str(error) or type(error).__name__, [token] if token else []).split())[:300]

@@ -1,0 +1,218 @@
+"""Each change of a plan with its findings. `serve` needs none of this, so it is worked out only for a dry run."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool, Widget
+from reconciler.model.values import Json, canonical, count
+from reconciler.plan import access, egress, schemas
+from reconciler.plan.changes import Change, Plan, ServerPlan
+from reconciler.plan.findings import GRADES, Finding, Grade, quoted, some
+from reconciler.plan.meaning import meaning
+from reconciler.plan.renames import renames
+
+_NO_SCOPES = frozenset[str]()
+_DERIVED = (("digest",), ("uri",), ("ui", "resourceUri"))
+# For a field that no rule has spoken of.
+_OTHERWISE = {
+    "description": ("description-changed", "The description changed, and the model reads it."),
+    "instructions": ("description-changed", "The instructions changed, and the model reads them."),
+    "http": ("backend-changed", "The backend changed, which clients cannot see."),
+    "returns": ("backend-changed", "The backend changed, which clients cannot see."),
+}
+
+
+@dataclass(frozen=True)
+class Graded:
+    change: Change
+    findings: Sequence[Finding]
+    """At least one, the gravest first."""
+    tools: Sequence[str] = ()
+    """Those that bind a widget."""
+    earlier: Server | Item | None = None
+    """What it is best shown against: itself before, or the widget that it replaces."""
+
+    @property
+    def grade(self) -> Grade:
+        return self.findings[0].grade
+
+
+def grade(plan: Plan) -> list[Graded]:
+    servers = renames(change for change in plan.changes if change.kind == "server")
+    return [graded for server in plan.servers.values() for graded in _Grader(server, servers).grade()]
+
+
+class _Bindings:
+    """Which tools bind which widget, on one side of a plan."""
+
+    def __init__(self, server: Server | None) -> None:
+        self._server = server
+        self._widgets = {w.listing["uri"]: w for same in (server.widgets.values() if server else ()) for w in same}
+        self._tools: dict[str, list[str]] = defaultdict(list)
+        for name in sorted(server.tools) if server else ():
+            self._tools[self.uri_of(name)].append(name)
+
+    def uri_of(self, tool: str) -> str:
+        return self._server.tools[tool].widget_uri if self._server and tool in self._server.tools else ""
+
+    def widget_of(self, tool: str) -> Widget | None:
+        return self._widgets.get(self.uri_of(tool))
+
+    def tools_of(self, widget: Widget) -> list[str]:
+        return self._tools[widget.listing["uri"]]
+
+
+class _Grader:
+    def __init__(self, plan: ServerPlan, renamed_servers: list[tuple[Change, Change]]) -> None:
+        self._plan = plan
+        self._changes = plan.contents()
+        self._before, self._after = _Bindings(plan.before), _Bindings(plan.after)
+        self._old_scopes, self._new_scopes = (side.scopes if side else _NO_SCOPES for side in (plan.before, plan.after))
+        renamed = renamed_servers + renames(change for change in self._changes if change.kind != "server")
+        self._became = {id(gone): come for gone, come in renamed}
+        self._was = {id(come): gone.before for gone, come in renamed}
+        self._replaces = {change.after: change.before for change in self._changes if isinstance(change.after, Widget)}
+
+    def grade(self) -> Iterator[Graded]:
+        for change in self._changes:
+            if change.kind == "widget":
+                graded = self._widget(change)
+            elif change.after is None:
+                graded = Graded(change, [self._removal(change)])
+            elif change.before is None:
+                graded = Graded(change, list(self._addition(change, change.after)))
+            else:
+                findings = list(self._compare(change.before, change.after))
+                graded = Graded(change, findings + _rest(change.before, change.after, findings), earlier=change.before)
+            yield replace(graded, findings=sorted(graded.findings, key=lambda each: GRADES.index(each.grade)))
+
+    def _removal(self, change: Change) -> Finding:
+        message = f"The {change.kind} is removed"
+        if isinstance(server := change.before, Server):
+            message += f", with its {count(len(server.tools), 'tool')}, and its clients are cut off"
+        if became := self._became.get(id(change)):
+            message += f". It looks renamed to {quoted(became.name)}; keep both until clients have moved"
+        return Finding(f"{change.kind}-removed", (_identifier(change),), f"{message}.")
+
+    def _addition(self, change: Change, new: Server | Item) -> Iterator[Finding]:
+        yield Finding(f"{change.kind}-added", (_identifier(change),), f"The {change.kind} is new.")
+        if was := self._was.get(id(change)):  # A rename must not hide that access widens.
+            yield from (finding for finding in self._compare(was, new) if finding.grade == "security")
+        elif isinstance(new, Server):
+            yield from access.of_server(None, new)
+        elif isinstance(new, Tool):
+            yield from self._earlier_flows.news(new, new.scopes)
+        if isinstance(new, Server):
+            yield from (finding for finding in _of_vars({}, new) if finding.code == "var-needed")
+
+    @cached_property
+    def _earlier_flows(self) -> egress.Flows:
+        return egress.Flows(self._plan.before.tools.values() if self._plan.before else ())
+
+    def _compare(self, old: Server | Item, new: Server | Item) -> Iterator[Finding]:
+        if isinstance(old, Server) and isinstance(new, Server):
+            yield from access.of_server(old, new)
+            yield from _of_vars(old.vars, new)
+            return
+        yield from access.of_scopes(old.scopes, new.scopes, self._old_scopes, self._new_scopes)
+        if isinstance(old, Tool) and isinstance(new, Tool):
+            yield from self._tool(old, new)
+        elif isinstance(old, Prompt) and isinstance(new, Prompt):
+            yield from _of_arguments(old, new)
+        elif isinstance(old, Resource) and isinstance(new, Resource) and old.content != new.content:
+            yield Finding("content-changed", ("file",), f"The content changed: {_sizes(old, new)}.")
+
+    def _tool(self, old: Tool, new: Tool) -> Iterator[Finding]:
+        shapes = schemas.of_input(old.listing["inputSchema"], new.listing["inputSchema"])
+        shapes += schemas.of_output(old.listing.get("outputSchema"), new.listing.get("outputSchema"))
+        yield from shapes
+        if old.widget_uri and (broken := next((each for each in shapes if each.grade == "breaking"), None)):
+            message = (
+                "Hosts keep cached copies of its widget, and those will get the new shape, even if it is edited too."
+            )
+            yield Finding("widget-gets-new-shape", broken.path[:1], message)
+        yield from access.of_tool(old, new)
+        yield from egress.Flows([old]).news(new, old.scopes)
+        yield from self._binding(old, new)
+
+    def _binding(self, old: Tool, new: Tool) -> Iterator[Finding]:
+        was, now = self._before.widget_of(old.listing["name"]), self._after.widget_of(new.listing["name"])
+        if old.widget_uri and not new.widget_uri:
+            yield Finding("widget-unbound", ("ui",), "Its results lose their widget.")
+        elif now and old.widget_uri != new.widget_uri and (was is None or self._replaces.get(now) is not was):
+            code, verb = ("widget-rebound", "now show in") if old.widget_uri else ("widget-bound", "get the widget")
+            yield Finding(code, ("ui",), f"Its results {verb} {quoted(new.widget_uri)}.")
+            if self._replaces.get(now, now):  # A new widget has its own findings.
+                yield from egress.of_policy([was] if was else [], now)
+
+    def _widget(self, change: Change) -> Graded:
+        old, new = (side if isinstance(side, Widget) else None for side in (change.before, change.after))
+        if new is None:
+            removal = Finding(
+                "widget-removed", ("ui", "entry"), "No tool binds this widget any more, so it is not served."
+            )
+            return Graded(change, [removal], self._before.tools_of(old) if old else ())
+        tools = self._after.tools_of(new)
+        shown_by = f"It is shown by {some([quoted(name) for name in tools]) or 'no tool'}."
+        if old:
+            findings = list(egress.of_policy([old], new))
+            if old.content != new.content:
+                findings.append(
+                    Finding("content-changed", ("ui", "entry"), f"The HTML changed: {_sizes(old, new)}. {shown_by}")
+                )
+            return Graded(change, findings + _rest(old, new, findings), tools, old)
+        replaced = list(dict.fromkeys(self._before.widget_of(name) for name in tools if self._before.uri_of(name)))
+        earlier = [widget for widget in replaced if widget]
+        addition = Finding("widget-added", ("ui", "entry"), f"The widget is new: {new.size:,} bytes. {shown_by}")
+        return Graded(change, [addition, *egress.of_policy(earlier, new)], tools, next(iter(earlier), None))
+
+
+def _rest(old: Server | Item, new: Server | Item, found: Sequence[Finding]) -> list[Finding]:
+    """A safe finding for each field that differs and has none yet, so that no change goes unexplained."""
+    before, after = _by_path(meaning(old)), _by_path(meaning(new))
+    spoken = {finding.path[:length] for finding in found for length in (1, 2)}
+    paths = [path for path in sorted(before | after) if canonical(before.get(path)) != canonical(after.get(path))]
+    findings = {}
+    for path in [path for path in paths if path not in spoken and path not in _DERIVED] or ([] if found else paths):
+        code, message = _OTHERWISE.get(path[0], ("field-changed", f"Its {quoted('.'.join(path))} changed."))
+        findings[message] = Finding(code, path, message)
+    return list(findings.values())
+
+
+def _by_path(fields: Json) -> dict[tuple[str, ...], object]:
+    ui = fields.pop("ui") if isinstance(fields.get("ui"), dict) else {}
+    return {**{(name,): value for name, value in fields.items()}, **{("ui", name): value for name, value in ui.items()}}
+
+
+def _of_vars(old: Mapping[str, str | None], new: Server) -> Iterator[Finding]:
+    for name in sorted(old.keys() | new.vars.keys()):
+        if (name in old, old.get(name)) == (name in new.vars, new.vars.get(name)):
+            continue
+        if name in new.vars and new.vars[name] is None:
+            message = f"The var {quoted(name)} has no default. Unless serve is given one, it rejects this revision."
+            yield Finding("var-needed", ("vars", name), message)
+        else:
+            what = "is new" if name not in old else "changed" if name in new.vars else "is removed"
+            yield Finding("var-changed", ("vars", name), f"The var {quoted(name)} {what}.")
+
+
+def _of_arguments(old: Prompt, new: Prompt) -> Iterator[Finding]:
+    before, after = ({a["name"]: a.get("required") for a in p.listing.get("arguments", ())} for p in (old, new))
+    for name in before | after:
+        subject, path = f"The argument {quoted(name)}", ("arguments", name)
+        if name not in after:
+            yield Finding("argument-removed", path, f"{subject} is removed.")
+        elif after[name] and not before.get(name):
+            yield Finding("argument-required", path, f"{subject} is now required.")
+        elif name not in before:
+            yield Finding("argument-added", path, f"{subject} is new, and optional.")
+
+
+def _identifier(change: Change) -> str:
+    return "uri" if change.kind == "resource" else "name"
+
+
+def _sizes(old: Resource, new: Resource) -> str:
+    return f"{new.size:,} bytes, from {old.size:,}"

@@ -1,0 +1,113 @@
+"""Keeping one comment on a pull request for each key."""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, Literal, NamedTuple
+
+import httpx2
+
+from reconciler.model import limits
+from reconciler.model.errors import UserError
+from reconciler.model.template import reach
+from reconciler.model.values import Json, digest
+from reconciler.review.forge import Forge, PullRequest
+
+_SECONDS = 30
+_MOST_PAGES = 100
+_REMEDIES = {
+    401: "the token is wrong or has expired",
+    403: "the token may not write comments",
+    404: "see that the pull request exists, and that the token can see it",
+}
+
+
+class Forbidden(UserError):
+    """As for the token of a pull request from a fork."""
+
+
+class Outcome(NamedTuple):
+    action: Literal["created", "updated", "unchanged", "summary"]
+    id: int | None = None
+
+
+def publish(pull: PullRequest, key: str, text: str) -> Outcome:
+    marker = f"<!-- mcp-reconciler {digest(key)[:16]} -->"
+    body = f"{marker}\n{text.rstrip()}"
+    if len(body) > limits.COMMENT_CHARACTERS:
+        raise UserError(f"the comment is past the limit of {limits.COMMENT_CHARACTERS:,} characters; shorten it")
+    with httpx2.Client(headers={"Authorization": f"Bearer {pull.token}"}, timeout=_SECONDS) as http:
+        forge = _Api(http, pull)
+        ours = forge.own([each for each in forge.comments() if str(each.get("body")).startswith(marker)])
+        if ours is None:
+            return Outcome("created", forge.write("POST", pull.comments_url, body))
+        if ours["body"] == body:
+            return Outcome("unchanged", ours["id"])
+        return Outcome("updated", forge.write(*pull.edit_request(ours["id"]), body))
+
+
+class _Api:
+    def __init__(self, http: httpx2.Client, pull: PullRequest) -> None:
+        self._http = http
+        self._pull = pull
+
+    def comments(self) -> Iterator[Json]:
+        """Pages are asked for by number, so that no link can lead the token elsewhere."""
+        for page in count(1):
+            response = self._send("GET", self._pull.comments_url, params={"per_page": 100, "page": page})
+            if not isinstance(comments := self._json(response), list) or not all(map(_has_id, comments)):
+                raise self._strange()
+            yield from comments
+            if "next" not in response.links:
+                return
+            if page == _MOST_PAGES:
+                raise UserError(f"the pull request has over {_MOST_PAGES} pages of comments, which is past the limit")
+
+    def own(self, marked: list[Json]) -> Json | None:
+        """Anyone can copy the marker, and could go on editing a comment of theirs that we took for ours."""
+        if not marked:
+            return None
+        author = "author" if self._pull.forge is Forge.gitlab else "user"
+        response = self._request("GET", f"{self._pull.api}/user")
+        if response.is_success:
+            me = reach(self._json(response), ("id",))
+            return next((each for each in marked if reach(each, (author, "id")) == me), None)
+        if response.status_code not in (403, 404):
+            raise self._refusal(response)
+        # GitHub does not tell an app, such as Actions, who it is. It does tell people from apps.
+        return next((each for each in marked if reach(each, (author, "type")) != "User"), None)
+
+    def write(self, method: str, url: str, body: str) -> int:
+        if not _has_id(comment := self._json(self._send(method, url, json={"body": body}))):
+            raise self._strange()
+        return int(comment["id"])
+
+    def _send(self, method: str, url: str, **more: Any) -> httpx2.Response:
+        response = self._request(method, url, **more)
+        if not response.is_success:
+            raise self._refusal(response)
+        return response
+
+    def _request(self, method: str, url: str, **more: Any) -> httpx2.Response:
+        try:
+            return self._http.request(method, url, **more)
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise UserError(f"cannot reach {self._pull.api} ({error or type(error).__name__})") from None
+
+    def _refusal(self, response: httpx2.Response) -> UserError:
+        said = " ".join(response.text.replace(self._pull.token, "[secret]").split())[:200]
+        message = f"{self._pull.forge} answered {response.status_code} to {response.request.method} {response.url.path}"
+        remedy = _REMEDIES.get(response.status_code, "try again, or correct --api-url and --repo")
+        return (Forbidden if response.status_code == 403 else UserError)(f"{message} ({said}); {remedy}")
+
+    def _json(self, response: httpx2.Response) -> Any:
+        try:
+            return response.json()
+        except ValueError:
+            raise self._strange() from None
+
+    def _strange(self) -> UserError:
+        return UserError(f"{self._pull.api} does not answer as {self._pull.forge} does; correct --api-url or --forge")
+
+
+def _has_id(comment: Any) -> bool:
+    return isinstance(reach(comment, ("id",)), int)

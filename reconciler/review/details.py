@@ -1,0 +1,85 @@
+"""What exactly one change alters, as lines of a diff: a line for each field, then the text of its file."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from reconciler.model.snapshot import DEFAULT_TIMEOUT, Item, Resource, Server, Tool, Widget, unversioned
+from reconciler.model.template import ABSENT
+from reconciler.model.values import Json, canonical, printable
+from reconciler.plan.grading import Graded
+from reconciler.plan.meaning import meaning
+from reconciler.review.textdiff import Line, text_diff
+
+_WIDEST = 80
+_FIRST = ("title", "description", "instructions", "inputSchema", "outputSchema")
+_USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
+_CREDENTIAL = re.compile(r"authorization|cookie|password|secret|token$|api.?key", re.IGNORECASE)
+
+
+def details(graded: Graded) -> list[Line]:
+    """Nothing in them would be obeyed by a terminal, or hidden from a reader."""
+    old, new = graded.earlier, graded.change.after
+    if new is None:
+        return []
+    before, after = _fields(old) if old else {}, _fields(new)
+    if old is None and after.get("timeout") == DEFAULT_TIMEOUT:
+        del after["timeout"]
+    names = sorted(before | after, key=lambda name: (_FIRST.index(name) if name in _FIRST else len(_FIRST), name))
+    lines = [line for name in names for line in _compare((name,), before.get(name, ABSENT), after.get(name, ABSENT))]
+    if isinstance(old, Resource) and isinstance(new, Resource) and old.content != new.content:
+        texts = [side.content for side in (old, new) if isinstance(side.content, str)]
+        lines += text_diff(*texts) if len(texts) == 2 else []
+    return [Line(sign, printable(text.expandtabs(4))) for sign, text in lines]
+
+
+def _fields(value: Server | Item) -> Json:
+    """Less those that its heading gives, or that would tell a reader nothing."""
+    needless = "mimeType" if isinstance(value, Widget) else "uri" if isinstance(value, Resource) else "name"
+    fields = {name: each for name, each in meaning(value).items() if name not in (needless, "digest")}
+    if isinstance(value, Tool) and value.widget_uri:  # The widget's own change has the digest.
+        fields["ui"] = fields["ui"] | {"resourceUri": unversioned(value.widget_uri)}
+    return fields
+
+
+def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[Line]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in sorted(old | new):
+            yield from _compare((*path, key), old.get(key, ABSENT), new.get(key, ABSENT))
+    elif old is ABSENT or new is ABSENT or canonical(old) != canonical(new):
+        yield from _written("-", path, old)
+        yield from _written("+", path, new)
+
+
+def _written(sign: Literal["+", "-"], path: tuple[str, ...], value: Any) -> Iterator[Line]:
+    if value is ABSENT:
+        return
+    is_private = path[0] in ("http", "vars")
+    label = ".".join(path)
+    if isinstance(value, str):
+        text = _without_credentials(path[-1], value) if is_private else value
+        if "\n" in text.rstrip("\n"):
+            yield Line(sign, f"{label}: |")
+            yield from (Line(sign, f"  {line}") for line in text.rstrip("\n").split("\n"))
+        else:
+            yield Line(sign, f"{label}: {text if _reads_plainly(text) else json.dumps(text, ensure_ascii=False)}")
+        return
+    text = json.dumps(value, ensure_ascii=False)
+    members = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    is_flat = isinstance(value, list) and not any(isinstance(member, dict | list) for member in value)
+    if value and members and (is_private or (len(text) > _WIDEST and not is_flat)):
+        for key, member in members:
+            yield from _written(sign, (*path, str(key)), member)
+    else:
+        yield Line(sign, f"{label}: {text}")
+
+
+def _reads_plainly(text: str) -> bool:
+    """Whether it can go without quotes, and not be taken for another value."""
+    return bool(text) and text == text.strip() and not re.fullmatch(r'true|false|null|[-\d"\[{].*', text)
+
+
+def _without_credentials(key: str, text: str) -> str:
+    """One that was committed by mistake, or given as a var, should at least not be posted."""
+    return "[hidden]" if _CREDENTIAL.search(key) and "${" not in text else _USERINFO.sub("[hidden]@", text)

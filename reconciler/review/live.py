@@ -1,0 +1,108 @@
+"""Making a running server and a desired one comparable, by keeping of each only what a client can see."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.observed import Observed
+from reconciler.model.snapshot import Item, Prompt, Resource, Server, Snapshot, Tool, Widget, unversioned
+from reconciler.model.values import Json, count, digest
+from reconciler.plan.findings import quoted
+from reconciler.review.baseline import Baseline
+from reconciler.widgets.identity import MIME_TYPE, Page, named_widget, version, with_widget
+from reconciler.widgets.origin import html_without_origin, meta_without_origin
+
+T = TypeVar("T", bound=Item)
+
+_NO_SCOPES = frozenset[str]()
+
+
+def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Baseline, Snapshot]:
+    """A client with a token is taken to have every scope, and one without to have none."""
+    pages = {
+        uri: html_without_origin(each.content) for uri, each in seen.contents.items() if isinstance(each.content, str)
+    }
+    origin = next((origin for _, origin in pages.values() if origin), "{}://{}".format(*urlsplit(seen.url)))
+    live = _live(seen, desired, {uri: html for uri, (html, _) in pages.items()}, origin)
+    hidden = 0
+
+    def visible(items: Mapping[str, T], listed: Mapping[str, object]) -> dict[str, T]:
+        nonlocal hidden
+        if not anonymous:
+            return {name: replace(item, scopes=_NO_SCOPES) for name, item in items.items()}
+        kept = {name: item for name, item in items.items() if name in listed or not item.scopes}
+        hidden += len(items) - len(kept)
+        return kept
+
+    tools = visible(desired.tools, live.tools)
+    bound = {tool.widget_uri for tool in tools.values()}
+    widgets = [w for same in desired.widgets.values() for w in same if w.listing["uri"] in bound]
+    wanted = replace(
+        desired,
+        public=False,
+        scopes=desired.scopes if anonymous else _NO_SCOPES,
+        vars={},
+        tools={name: Tool(tool.listing, tool.scopes) for name, tool in tools.items()},
+        resources={
+            uri: _resource(each.listing, each.content, each.scopes)
+            for uri, each in visible(desired.resources, live.resources).items()
+        },
+        widgets=_by_uri([_widget(widget.listing, widget.content, origin) for widget in widgets]),
+        prompts={name: replace(each, text="") for name, each in visible(desired.prompts, live.prompts).items()},
+    )
+    notes = [f"{uri} could not be read ({why}), and counts as empty" for uri, why in seen.unreadable.items()]
+    if hidden:
+        notes.append(f"left out: {count(hidden, 'item')} that only a caller with scopes is shown; give --bearer-file")
+    warnings = [Diagnostic(".", 1, 1, "not-compared", note, "warning") for note in notes]
+    description = f"what {quoted(seen.url)} shows to a client"
+    return Baseline(Snapshot("", {desired.name: live}), description, warnings), Snapshot("", {desired.name: wanted})
+
+
+def _live(seen: Observed, desired: Server, pages: Mapping[str, str], origin: str) -> Server:
+    tools = {}
+    for listing in seen.lists["tools"]:
+        uri = named_widget(listing)
+        tools[listing["name"]] = Tool(with_widget(listing, uri) if uri else listing, _NO_SCOPES)
+    listings = {listing["uri"]: listing for listing in seen.lists["resources"]}
+    widgets = []
+    for uri, tool in {tool.widget_uri: name for name, tool in sorted(tools.items(), reverse=True)}.items():
+        if uri and uri not in desired.resources:
+            # A widget need not be listed, and may give its policy in the list, in the read or in both.
+            listing = listings.pop(uri, {"uri": uri, "name": tool, "mimeType": MIME_TYPE})
+            meta = listing.get("_meta", {}) | (seen.contents[uri].meta if uri in seen.contents else {})
+            widgets.append(_widget(listing | {"_meta": meta}, pages.get(uri, ""), origin))
+    return Server(
+        name=desired.name,
+        title=seen.title,
+        version=seen.version,
+        instructions=seen.instructions,
+        public=False,
+        scopes=_NO_SCOPES,
+        vars={},
+        tools=tools,
+        resources={
+            uri: _resource(listing, seen.contents[uri].content if uri in seen.contents else "", _NO_SCOPES)
+            for uri, listing in listings.items()
+        },
+        widgets=_by_uri(widgets),
+        prompts={listing["name"]: Prompt(listing, _NO_SCOPES, "") for listing in seen.lists["prompts"]},
+    )
+
+
+def _resource(listing: Json, content: str | bytes, scopes: frozenset[str]) -> Resource:
+    return Resource(listing, scopes, content, digest(content))
+
+
+def _widget(listing: Json, html: str, origin: str) -> Widget:
+    meta = meta_without_origin(listing.get("_meta", {}), origin)
+    listing = {key: value for key, value in (listing | {"_meta": meta}).items() if value}
+    return Widget(listing, _NO_SCOPES, html, version(Page.of(html), meta), frozenset({_NO_SCOPES}))
+
+
+def _by_uri(widgets: list[Widget]) -> dict[str, list[Widget]]:
+    grouped: dict[str, list[Widget]] = {}
+    for widget in sorted(widgets, key=lambda widget: widget.order):
+        grouped.setdefault(unversioned(widget.listing["uri"]), []).append(widget)
+    return grouped

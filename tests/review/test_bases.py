@@ -1,0 +1,103 @@
+"""What `diff --base` compares with, in real repositories."""
+
+import re
+import subprocess
+
+import pytest
+
+from tests.support.plans import changes, diff
+from tests.support.repo import Repo, server, tool, write
+from tests.support.serving import run
+
+
+def shop(*names):
+    return {"mcp/shop.yaml": server(*map(tool, names))}
+
+
+@pytest.fixture
+def parted(repo):
+    """The branch adds `mine`. Main then gained `theirs`, more than a fetch's depth of commits ago."""
+    repo.commit(shop("a"))
+    repo.git("checkout", "--quiet", "-b", "branch")
+    repo.commit(shop("a", "mine"))
+    repo.git("checkout", "--quiet", "main")
+    repo.commit(shop("a", "theirs"))
+    for _ in range(55):
+        repo.commit()
+    repo.git("checkout", "--quiet", "branch")
+    return repo
+
+
+def clone(repo, folder, depth, branch):
+    repo.git("clone", "--quiet", f"--depth={depth}", f"--branch={branch}", repo.path.as_uri(), folder)
+    return folder
+
+
+def test_only_the_branch_s_changes_show_after_main_moves_on(parted):
+    for source in ([parted.path / "mcp"], [parted.path.as_uri(), "--ref", "branch", "--path", "mcp"]):
+        code, plan = diff(*source, "--base", "main")
+        assert (code, changes(plan), plan["base"]) == (1, ["add tool mine"], parted.git("rev-parse", "branch~"))
+
+
+def test_the_default_is_what_is_saved_against_head_and_writes_nothing(parted):
+    assert diff(cwd=parted.path / "mcp")[0] == 0
+    write(parted.path, shop("mine"))
+    before = {path: path.stat().st_mtime_ns for path in parted.path.rglob("*")}
+    assert changes(diff(cwd=parted.path / "mcp")[1]) == ["remove tool a"]
+    assert {path: path.stat().st_mtime_ns for path in parted.path.rglob("*")} == before
+    assert diff("--ref", "HEAD", cwd=parted.path / "mcp")[0] == 0
+
+
+@pytest.mark.parametrize(("base", "fetched"), [("origin/main", False), ("origin/main", True), ("main", False)])
+def test_a_depth_1_clone_is_told_the_fetch_that_mends_it(parted, tmp_path, base, fetched):
+    folder = clone(parted, tmp_path / "clone", 1, "branch")
+    if fetched:
+        parted.git("-C", folder, "fetch", "--quiet", "--depth=1", "origin", "main:refs/remotes/origin/main")
+    refused = run("diff", "mcp", "--base", base, "--fail-on", "never", cwd=folder)
+    assert (refused.returncode, refused.stdout) == (2, "")
+    subprocess.run(re.search("git fetch --unshallow .*", refused.stderr)[0], shell=True, cwd=folder, check=True)
+    assert changes(diff("mcp", "--base", base, cwd=folder)[1]) == ["add tool mine"]
+
+
+def test_an_invalid_base_does_not_block_its_own_repair(repo, tmp_path):
+    repo.commit(shop("a", "b"))
+    valid = repo.commit({"other.txt": "1"})
+    repo.commit({"mcp/shop.yaml": "kind: Server\nname: ["})
+    repo.commit({"mcp/shop.yaml": "kind: Server\nname: shop\noops: 1"})
+    write(repo.path, shop("a"))
+    code, plan = diff(repo.path / "mcp")
+    assert (code, changes(plan), plan["base"]) == (1, ["remove tool b"], valid)
+    assert [(each["code"], valid[:12] in each["message"]) for each in plan["diagnostics"]] == [("invalid-base", True)]
+    assert "the newest valid commit before" in run("diff", repo.path / "mcp", "-o", "markdown").stdout
+
+    shallow = write(clone(repo, tmp_path / "clone", 1, "main"), shop("a"))
+    refused = run("diff", shallow / "mcp")
+    assert (refused.returncode, "git fetch --unshallow origin" in refused.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("files", "warnings"), [({"README": "x"}, []), ({"mcp/shop.yaml": "["}, ["invalid-base"])])
+def test_with_nothing_valid_before_it_everything_is_new(repo, files, warnings):
+    repo.commit(files)
+    plan = diff(write(repo.path, shop("a")) / "mcp")[1]
+    assert (changes(plan), [d["code"] for d in plan["diagnostics"]]) == (["add server shop", "add tool a"], warnings)
+
+
+def test_server_narrows_both_sides(repo):
+    repo.commit({"a.yaml": server(name="a"), "b.yaml": server(name="b")})
+    write(repo.path, {"a.yaml": None, "b.yaml": server(name="b", title="B")})
+    assert changes(diff(repo.path, "--server", "a")[1]) == ["remove server a"]
+    assert "no Server is 'c'" in run("diff", repo.path, "--server", "c").stderr
+
+
+def test_a_base_that_cannot_be_used_is_named(parted, tmp_path):
+    parted.git("checkout", "--quiet", "--orphan", "alone")
+    parted.commit()
+    for folder, base, says in [
+        (parted.path, "main", "share no history"),
+        (parted.path, "mian", "names no commit"),
+        (parted.path, "--all", "is not a branch"),
+        (write(tmp_path / "plain", shop("a")), "HEAD", "in a git repository"),
+        (write(Repo(tmp_path / "unborn").path, shop("a")), "HEAD", "commit first"),
+    ]:
+        result = run("diff", folder, f"--base={base}")
+        assert (result.returncode, says in result.stderr, "Traceback" in result.stderr) == (2, True, False)

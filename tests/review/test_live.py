@@ -1,0 +1,107 @@
+import contextlib
+import socket
+import threading
+
+import pytest
+import uvicorn
+from mcp.server.mcpserver import MCPServer
+
+from tests.support.plans import FILES, changes, codes, diff
+from tests.support.repo import PAGE, PROJECT, server, tool, write
+from tests.support.serving import run
+
+UI = {"entry": "w.html", "csp": {"connectDomains": ["https://api.example.com"]}}
+PUBLIC = "https://mcp.example.com"
+
+
+def test_a_server_does_not_differ_from_its_own_source(serve):
+    serving = serve(PROJECT / "manifests")
+    code, plan = diff(PROJECT / "manifests", "--live", serving.url("orders"))
+    assert (code, plan["changes"], plan["diagnostics"]) == (0, [], [])
+
+
+def test_only_what_a_client_can_see_is_compared(tmp_path, serve):
+    def shop(*tools, **more):
+        many = [tool(f"many{n}", description="x" * 10_000) for n in range(100)]  # Two pages.
+        ui = UI | {"csp": {"connectDomains": ["https://api.example.com", PUBLIC]}}
+        files = [{"uri": "doc://a", "file": "a.md"}, {"uri": "doc://b", "file": "b.png"}]
+        return FILES | {"b.png": b"\0\xff", "s.yaml": server(tool("w", ui=ui), *tools, *many, resources=files, **more)}
+
+    live = write(tmp_path / "live", shop(tool("a"), tool("b"), tool("c"), tool("secret", scopes="s")))
+    url = serve(live, "--public-url", PUBLIC, "--no-auth").url()
+    after = shop(tool("a", returns=2, timeout=1), tool("b", scopes="s"), tool("secret", scopes="s"), title="T")
+    code, plan = diff(
+        write(tmp_path / "new", after | {"w.html": PAGE.replace("one", "two"), "a.md": "2"}), "--live", url
+    )
+    assert (code, codes(plan)) == (1, ["scope-added", "tool-removed", "field-changed", *["content-changed"] * 2])
+    assert [line[0] for line in plan["changes"][3]["diff"] if "<html>" in line] == ["-", "+"]
+    assert "ORIGIN" not in str(plan)
+    assert [(each["code"], "1 item" in each["message"]) for each in plan["diagnostics"]] == [("not-compared", True)]
+
+
+@contextlib.contextmanager
+def another_server():
+    """Not ours. It wants a token, and binds its widgets by the older key."""
+    mcp = MCPServer("theirs", version="1")
+    for name in ("card", "lost"):
+        mcp.tool(name, meta={"ui/resourceUri": f"ui://theirs/{name}"}, structured_output=False)(lambda: "")
+    mcp.resource("ui://theirs/card", name="card", mime_type="text/html;profile=mcp-app")(lambda: PAGE)
+    inner = mcp.streamable_http_app()
+
+    async def app(scope, receive, send):
+        if scope["type"] == "http" and (b"authorization", b"Bearer hunter2") not in scope["headers"]:
+            await send({"type": "http.response.start", "status": 401})
+            return await send({"type": "http.response.body"})
+        return await inner(scope, receive, send)
+
+    running = uvicorn.Server(uvicorn.Config(app, log_level="critical"))
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        thread = threading.Thread(target=running.run, args=[[listening]])
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listening.getsockname()[1]}/mcp"
+        finally:
+            running.should_exit = True
+            thread.join()
+
+
+def test_any_mcp_server_can_be_compared_with(tmp_path):
+    card = tool("card", ui=UI | {"uri": "ui://theirs/card"}, scopes="s")
+    write(
+        tmp_path,
+        FILES | {"s.yaml": server(card, version="1"), "t.yaml": server(name="t"), "token": "\ufeffhunter2\r\n"},
+    )
+    with another_server() as url:
+        assert "choose with --server: shop, t" in run("diff", tmp_path, "--live", url).stderr
+        assert "answered 401; give a valid token" in run("diff", tmp_path, "--live", url, "--server", "shop").stderr
+        _, plan = diff(tmp_path, "--live", f"{url}?k=hunter2", "--server", "shop", "--bearer-file", tmp_path / "token")
+    assert changes(plan) == [
+        "remove tool lost",
+        "change widget ui://theirs/card",
+        "change tool card",
+        "remove widget ui://theirs/lost",
+    ]
+    assert "csp-origin-added" in codes(plan)
+    assert ([each["code"] for each in plan["diagnostics"]], "hunter2" in str(plan)) == (["not-compared"], False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["--live", "http://me:hunter2@127.0.0.1:{closed}/mcp?k=hunter2"], "cannot read"),
+        (["--live", "{backend}/not-mcp"], "cannot read"),
+        (["--live", "{backend}/missing"], "answered 404"),
+        (["--live", "orders"], "needs the URL"),
+        (["--live", "{backend}", "--base", "main"], "give one"),
+        (["--bearer-file", "s.yaml"], "give both"),
+        (["--live", "{backend}", "--bearer-file", "s.yaml"], "the token alone"),
+    ],
+)
+def test_a_failure_is_exit_2_and_one_line(tmp_path, backend, arguments, says):
+    backend.routes["/missing"] = lambda _: (404, b"")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        words = [word.format(closed=closed.getsockname()[1], backend=backend.url) for word in arguments]
+        result = run("diff", *words, cwd=write(tmp_path, {"s.yaml": server()}))
+    assert (result.returncode, result.stderr.count("\n"), "hunter2" in result.stderr) == (2, 1, False), result.stderr
+    assert says in result.stderr

@@ -12,14 +12,14 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-pytest_plugins = ["tests.support.browser"]
+pytest_plugins = ["tests.support.browser", "tests.support.gitea"]
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _own_environment(tmp_path_factory):
-    """Neither the user's git configuration nor their RECONCILER_ variables reach a test."""
+    """Neither the user's git configuration, nor their RECONCILER_ variables, nor CI's own forge reach a test."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(("RECONCILER_", "GIT_"))]:
+        for name in [name for name in os.environ if name.startswith(("RECONCILER_", "GIT", "GH_", "CI_"))]:
             patch.delenv(name)
         patch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
         patch.setenv("RECONCILER_STATE_DIR", str(tmp_path_factory.mktemp("state")))

@@ -1,0 +1,62 @@
+name: MCP plan
+description: Say what a pull request will do to the clients of its MCP servers, and fail on the dangerous changes.
+
+inputs:
+  path:
+    description: The folder that holds the manifests.
+    default: .
+  fail-on:
+    description: What fails the job. A comma list of any, breaking and security, or never. An invalid source always does.
+    default: breaking,security
+  base:
+    description: The plan starts from the merge base of this and the checkout.
+    default: origin/${{ github.base_ref }}
+  vars:
+    description: Values for the manifests' vars, as NAME=VALUE, parted by spaces or lines.
+    default: ""
+  token:
+    description: For the comment. If it is empty or may not write, the plan goes to the job summary.
+    default: ${{ github.token }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@v5
+      with:
+        python-version: "3.13"
+        update-environment: false
+
+    - name: Install the reconciler
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      # Without -I, Python would run a venv.py from the pull request.
+      run: |
+        "$PYTHON" -I -m venv "$RUNNER_TEMP/mcp-reconciler"
+        cd "$GITHUB_ACTION_PATH/../.."
+        "$RUNNER_TEMP/mcp-reconciler/bin/pip" install --quiet --constraint constraints.txt .
+
+    - name: Plan
+      shell: bash
+      env:
+        RECONCILER_REF: HEAD
+        RECONCILER_PATH: ${{ inputs.path }}
+        RECONCILER_KEY: ${{ inputs.path }}
+        RECONCILER_FAIL_ON: ${{ inputs.fail-on }}
+        RECONCILER_BASE: ${{ inputs.base }}
+        RECONCILER_VAR: ${{ inputs.vars }}
+        GITHUB_TOKEN: ${{ inputs.token }}
+      run: |
+        reconciler="$RUNNER_TEMP/mcp-reconciler/bin/reconciler"
+        verdict=0
+        "$reconciler" diff --output github || verdict=$?
+        plan=$("$reconciler" diff --output markdown 2>/dev/null) || true
+        # An earlier push's plan must not be left standing.
+        plan=${plan:-"### ❌ There is no plan. The job's log says why."}
+        if [[ -n $GITHUB_TOKEN ]]; then
+          "$reconciler" comment - <<<"$plan"
+        else
+          printf '%s\n' "$plan" >>"$GITHUB_STEP_SUMMARY"
+        fi
+        exit "$verdict"

@@ -1,0 +1,134 @@
+"""The recipes in deploy/ci, run as a CI runner would run them."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.forges import GitHub, GitLab
+from tests.support.outside import program
+from tests.support.repo import PROJECT, server, tool, write
+from tests.support.serving import run
+
+RECIPES = PROJECT / "deploy" / "ci"
+ACTION = yaml.safe_load((RECIPES / "action.yml").read_text())
+BIN = Path(sys.executable).parent
+
+
+def shop(*tools):
+    return {"mcp/shop.yaml": server(*tools)}
+
+
+@pytest.fixture
+def branch(repo):
+    repo.commit(shop(tool("a")))
+    repo.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    repo.git("checkout", "--quiet", "-b", "change")
+    return repo
+
+
+@pytest.fixture
+def action(branch, tmp_path):
+    """Runs the action's last step, with this installation in place of the one that the others make."""
+    (tmp_path / "mcp-reconciler").symlink_to(BIN.parent)
+    step = ACTION["runs"]["steps"][-1]
+
+    def running(runner, **given):
+        inputs = {name: each["default"] for name, each in ACTION["inputs"].items()} | {"path": "mcp"} | given
+        env = {name: re.sub(r"\${{ inputs.(\S+) }}", lambda m: inputs[m[1]], v) for name, v in step["env"].items()}
+        env["RECONCILER_BASE"] = env["RECONCILER_BASE"].replace("${{ github.base_ref }}", "main")
+        env |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
+        shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
+        return subprocess.run(shell, cwd=branch.path, env=os.environ | runner | env, capture_output=True, text=True)
+
+    return running
+
+
+def test_a_pull_request_on_gitea_gets_a_comment_and_a_second_push_updates_it(gitea, branch, action):
+    remote = gitea.remote("tools")
+    branch.commit(
+        shop(
+            tool("a"),
+            tool(
+                "b",
+                description="Ask @bob.\n```\n@bob </details>\n",
+                inputSchema={"type": "object", "required": ["@bob"]},
+            ),
+        )
+    )
+    branch.git("push", "--quiet", "--force", remote, "main", "change")
+    number = gitea.call("POST", "/repos/ada/tools/pulls", base="main", head="change", title="Change")["number"]
+    runner = {"GITEA_ACTIONS": "true", "GITHUB_ACTIONS": "true", "GITHUB_API_URL": gitea.api}
+    runner |= {"GITHUB_REPOSITORY": "ada/tools", "GITHUB_REF": f"refs/pull/{number}/head"}
+    comments = f"/repos/ada/tools/issues/{number}/comments"
+
+    job = action(runner, token=gitea.tokens["ada"])
+    (first,) = gitea.call("GET", comments)
+    assert (job.returncode, "✅ 1 change, safe" in first["body"]) == (0, True), job.stderr
+
+    theirs = gitea.call("POST", comments, user="bob", body=first["body"])
+    branch.commit(shop(tool("a", inputSchema={"type": "object", "required": ["` @bob `"]})))
+    branch.git("push", "--quiet", remote, "change")
+    job = action(runner, token=gitea.tokens["ada"])
+    second, untouched = gitea.call("GET", comments)
+    assert (job.returncode, second["id"], untouched["body"]) == (1, first["id"], theirs["body"]), job.stderr
+    assert "⛔ 1 change, with 1 breaking finding" in second["body"]
+    assert job.stdout.startswith("::error file=mcp/shop.yaml,line=")
+
+    mentions = [gitea.render(text, "ada/tools").count('/bob"') for text in ("@bob", first["body"], second["body"])]
+    assert mentions == [1, 0, 0]
+
+    narrow = {"GITEA_TOKEN": gitea.token("ada", "write:issue")}
+    where = ("--api-url", gitea.api, "--repo", "ada/tools", "--pr", number, "--key", "mcp")
+    assert run("comment", "-", *where, input="Later.", env=narrow).stdout == "Updated the comment.\n"
+
+
+@pytest.mark.parametrize("has_token", [True, False])
+def test_a_fork_s_plan_goes_to_the_job_summary_and_still_fails_the_job(backend, branch, action, tmp_path, has_token):
+    forge = GitHub(backend)
+    forge.may_write = False
+    branch.commit(shop())
+    job = action(forge.env, token=forge.env["GITHUB_TOKEN"] * has_token)
+    assert (job.returncode, "tool-removed" in (tmp_path / "summary").read_text()) == (1, True)
+
+
+def test_a_job_with_no_plan_does_not_leave_the_last_one_standing(backend, branch, action):
+    forge = GitHub(backend)
+    jobs = [action(forge.env, token=forge.env["GITHUB_TOKEN"], base=base) for base in ("HEAD", "lost")]
+    (comment,) = forge.comments
+    assert ([job.returncode for job in jobs], "There is no plan" in comment["body"]) == ([0, 2], True)
+
+
+@pytest.mark.parametrize("is_fork", [False, True])
+def test_the_gitlab_job(backend, branch, is_fork):
+    forge, job = GitLab(backend), yaml.safe_load((RECIPES / "gitlab.yml").read_text())["mcp-plan"]
+    env = forge.env | job["variables"] | {"RECONCILER_PATH": "mcp", "PATH": f"{BIN}:{os.environ['PATH']}"}
+    env |= {"CI_MERGE_REQUEST_DIFF_BASE_SHA": branch.git("rev-parse", "HEAD")} | (
+        {"GITLAB_TOKEN": ""} if is_fork else {}
+    )
+    branch.commit(shop())
+    result = subprocess.run(["sh", "-ec", *job["script"]], cwd=branch.path, env=os.environ | env, capture_output=True)
+    (artifact,) = job["artifacts"]["paths"]
+    assert (result.returncode, "tool-removed" in (branch.path / artifact).read_text()) == (1, True)
+    assert ["tool-removed" in comment["body"] for comment in forge.comments] == ([] if is_fork else [True])
+
+
+def test_actionlint_passes(repo):
+    """It checks only workflows, so the action's steps are also given to it as one."""
+    actionlint, _ = program("actionlint"), program("shellcheck")
+    workflow = (RECIPES / "workflow.yml").read_text()
+    inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
+    steps = {
+        "on": {"workflow_call": {"inputs": inputs}},
+        "jobs": {"a": {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}},
+    }
+    local = re.sub(r"\S+/deploy/ci@\S+", "./ci", workflow)
+    write(repo.path / ".github/workflows", {"a.yml": workflow, "b.yml": local, "c.yml": yaml.safe_dump(steps)})
+    shutil.copytree(RECIPES, repo.path / "ci")
+    result = subprocess.run([actionlint], cwd=repo.path, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")

@@ -12,6 +12,7 @@ from reconciler.cli import app
 from reconciler.manifest import loader, models
 from reconciler.manifest.fields import Model, spellings
 from reconciler.model.values import map_leaves
+from reconciler.plan.findings import GRADE_OF
 from tests.support.clients import post
 from tests.support.repo import CASES, PROJECT, build, server, tool, write
 from tests.support.serving import COMMAND, run
@@ -39,6 +40,31 @@ def test_the_readme_s_first_commit_goes_live(repo, serve):
     line = serving.after(lambda: subprocess.run(["sh", "-ec", steps], cwd=repo.path, check=True))
     assert f"revision applied … {line['changes']}`" in PAGES["README.md"]
     assert post(serving.url("orders"), "tools/call", name="opening_hours").json()["result"]["isError"] is False
+
+
+def test_the_readme_s_plan_is_what_diff_prints(repo):
+    write(repo.path / "manifests", SHIPPED)
+    base = repo.commit()
+    repo.git("checkout", "--quiet", "-b", "edit")
+    for name, old, new in [
+        ("functions.yaml", "[pending, approved]", "[pending, approved, refunded]"),
+        ("orders.yaml", "    ui: {visibility: [app]}\n", ""),
+        ("widgets/order.html", "<title>Order", "<title>Your order"),
+    ]:
+        path = repo.path / "manifests" / name
+        path.write_text(path.read_text().replace(old, new))
+    command, shown = re.search(r"\$ reconciler (diff .*?)\n(.*?)```", PAGES["README.md"], re.DOTALL).groups()
+    assert run(*command.split(), cwd=repo.path).stdout == re.sub("`[0-9a-f]{12}`", f"`{base[:12]}`", shown)
+
+
+def test_each_finding_code_is_documented_under_its_grade():
+    sections = re.findall(
+        r"^## (Breaking|Security|Safe)\n(.*?)(?=^## )", PAGES["findings.md"], re.DOTALL | re.MULTILINE
+    )
+    cells = [
+        (grade.lower(), cell) for grade, text in sections for cell in re.findall(r"^\| (`.*?) \|", text, re.MULTILINE)
+    ]
+    assert {code: grade for grade, cell in cells for code in re.findall(r"`(.*?)`", cell)} == GRADE_OF
 
 
 @pytest.fixture(scope="module")

@@ -38,6 +38,6 @@ def of_input(schema: Json, site: Site) -> Iterator[Problem]:
         message = "some hosts follow no $ref; write each schema in place, or share it with a YAML anchor"
         yield Problem(ref, "local-ref", message, "warning")
     for steps, part in parts:
-        if part.get("type") == "array" and "items" not in part:
+        if "array" in part.get("type", ()) and "items" not in part:
             message = "some hosts reject an array with no items; say what it holds"
             yield Problem(site.at(*steps, "type"), "array-without-items", message, "warning")

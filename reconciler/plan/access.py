@@ -51,6 +51,17 @@ def of_tool(old: Tool, new: Tool) -> Iterator[Finding]:
             yield Finding("less-caution", ("annotations", hint), message)
 
 
+def of_a_copy(original: Tool, copy: Tool, server_scopes: frozenset[str]) -> list[Finding]:
+    same = f"It makes the same request as {quoted(original.listing['name'])}"
+    findings = [
+        Finding("scope-dropped", ("scopes",), f"{same}, without the scope {quoted(scope)}.")
+        for scope in sorted(original.scopes - copy.scopes - server_scopes)
+    ]
+    if "model" in _callers(copy) - _callers(original):
+        findings.append(Finding("visible-to-model", ("ui", "visibility"), f"{same}, which is for widgets alone."))
+    return findings
+
+
 def _callers(tool: Tool) -> set[str]:
     visibility = tool.ui("visibility")
     return {caller for caller in _CALLERS if not isinstance(visibility, list) or caller in visibility}

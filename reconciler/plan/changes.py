@@ -172,11 +172,15 @@ def _pairs(server: str, kind: Kind, old: Mapping[str, Item], new: Mapping[str, I
 
 
 def _widget_pairs(old: Sequence[Widget], new: Sequence[Widget]) -> Iterator[tuple[Widget | None, Widget | None]]:
-    """The widgets of one file: those that kept their URI, then the rest in order, so that an edit is one change."""
-    before, after = ({widget.listing["uri"]: widget for widget in side} for side in (old, new))
-    for uri in [uri for uri in before if uri in after]:
-        yield before.pop(uri), after.pop(uri)
-    yield from zip_longest(before.values(), after.values())
+    """The widgets of one file, paired by URI, then by policy, then in order, so that an edit is one change."""
+    before, after = list(old), list(new)
+    for field in ("uri", "_meta"):
+        earlier = {canonical(widget.listing.get(field)): widget for widget in before}
+        pairs = {widget: earlier.pop(canonical(widget.listing.get(field)), None) for widget in after}
+        yield from ((was, widget) for widget, was in pairs.items() if was)
+        paired = set(pairs.values())
+        before, after = [w for w in before if w not in paired], [w for w in after if not pairs[w]]
+    yield from zip_longest(before, after)
 
 
 def _differ(before: Server | Item, after: Server | Item) -> bool:

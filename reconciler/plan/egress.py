@@ -51,9 +51,9 @@ def _flows(tool: Tool) -> Iterator[_Flow]:
         return
     origin = _origin(http.url)
     yield _Flow(origin, ("http", "url"))
-    places: list[tuple[str, tuple[str, ...], Any]] = [(origin, ("url",), http.url), (origin, ("body",), http.body)]
-    for name, fields in (("query", http.query), ("headers", http.headers), ("form", http.form)):
-        places += ((origin, (name, key), value) for key, value in (fields or {}).items())
+    headers = {name.title(): value for name, value in (http.headers or {}).items()}
+    parts = {"url": http.url, "query": http.query, "headers": headers, "body": http.body, "form": http.form}
+    places = [(origin, path, value) for path, value in _leaves(parts, ())]
     if http.oauth2:
         issuer = _origin(http.oauth2["token_url"])
         yield _Flow(issuer, ("http", "auth", "oauth2", "tokenUrl"))
@@ -61,6 +61,14 @@ def _flows(tool: Tool) -> Iterator[_Flow]:
         places += ((issuer, ("auth", "oauth2"), http.oauth2), (origin, ("auth",), http.oauth2))
     for to, path, value in places:
         yield from (_Flow(to, ("http", *path), ref.name) for ref in refs(value) if ref.source == "secret")
+
+
+def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from _leaves(member, (*path, key))
+    else:
+        yield path, value
 
 
 def _origin(url: Text) -> str:
@@ -71,15 +79,21 @@ def _origin(url: Text) -> str:
 
 def of_policy(earlier: Sequence[Widget], new: Widget) -> Iterator[Finding]:
     """What this widget may do that one of the earlier ones could not."""
-    known = set.intersection(*(set(_grants(widget)) for widget in earlier)) if earlier else set()
+    known = [set(_grants(widget)) for widget in earlier]
     for path, grant in _grants(new):
-        if (path, grant) in known:
+        if known and all(any((path, wider) in grants for wider in _covering(grant)) for grants in known):
             continue
         if path == ("permissions",):
             yield Finding("permission-added", ("ui", *path, grant), f"The widget now asks for {quoted(grant)}.")
         else:
             message = f"The widget may now use {quoted(grant)}, by {quoted(path[-1])}."
             yield Finding("csp-origin-added", ("ui", *path), message)
+
+
+def _covering(grant: str) -> list[str]:
+    """It, and for an origin each wildcard that allows it."""
+    scheme, _, host = grant.partition("://")
+    return [grant, *(f"{scheme}://*{host[dot:]}" for dot, char in enumerate(host) if char == ".")]
 
 
 def _grants(widget: Widget) -> Iterator[tuple[tuple[str, ...], str]]:

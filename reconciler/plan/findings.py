@@ -14,7 +14,7 @@ _CODES: dict[Grade, str] = {
         server-removed tool-removed resource-removed prompt-removed
         scope-added server-private visibility-narrowed widget-unbound widget-gets-new-shape
         argument-required argument-removed argument-type argument-enum argument-bound argument-pattern
-        argument-forbidden input-not-comparable
+        argument-forbidden default-removed input-not-comparable
         output-schema-removed output-field-removed output-field-optional output-type output-enum output-bound
         output-pattern output-field-forbidden output-not-comparable
     """,
@@ -24,7 +24,7 @@ _CODES: dict[Grade, str] = {
     """,
     "safe": """
         server-added tool-added resource-added prompt-added widget-added widget-removed widget-bound widget-rebound
-        argument-added input-changed output-field-added output-changed
+        argument-added default-changed input-changed output-field-added output-changed
         description-changed content-changed backend-changed var-changed var-needed field-changed
     """,
 }

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from reconciler.model.backend import Http
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool, Widget
 from reconciler.model.values import Json, canonical, count
-from reconciler.plan import access, egress, schemas
+from reconciler.plan import access, arguments, egress, schemas
 from reconciler.plan.changes import Change, Plan, ServerPlan
 from reconciler.plan.findings import GRADES, Finding, Grade, quoted, some
 from reconciler.plan.meaning import meaning
@@ -19,8 +20,8 @@ _DERIVED = (("digest",), ("uri",), ("ui", "resourceUri"))
 _OTHERWISE = {
     "description": ("description-changed", "The description changed, and the model reads it."),
     "instructions": ("description-changed", "The instructions changed, and the model reads them."),
-    "http": ("backend-changed", "The backend changed, which clients cannot see."),
-    "returns": ("backend-changed", "The backend changed, which clients cannot see."),
+    "http": ("backend-changed", "The request to the backend changed."),
+    "returns": ("backend-changed", "The value that it returns changed."),
 }
 
 
@@ -73,6 +74,14 @@ class _Grader:
         renamed = renamed_servers + renames(change for change in self._changes if change.kind != "server")
         self._became = {id(gone): come for gone, come in renamed}
         self._was = {id(come): gone.before for gone, come in renamed}
+        if isinstance(former := self._was.get(id(self._changes[0])), Server):
+            self._old_scopes = former.scopes
+            held: dict[str, Mapping[str, Item]] = {
+                "tool": former.tools,
+                "resource": former.resources,
+                "prompt": former.prompts,
+            }
+            self._was |= {id(change): held.get(change.kind, {}).get(change.name) for change in self._changes[1:]}
         self._replaces = {change.after: change.before for change in self._changes if isinstance(change.after, Widget)}
 
     def grade(self) -> Iterator[Graded]:
@@ -104,8 +113,24 @@ class _Grader:
             yield from access.of_server(None, new)
         elif isinstance(new, Tool):
             yield from self._earlier_flows.news(new, new.scopes)
+            yield from self._as_a_copy(new)
         if isinstance(new, Server):
             yield from (finding for finding in _of_vars({}, new) if finding.code == "var-needed")
+
+    def _as_a_copy(self, new: Tool) -> list[Finding]:
+        """A second way to the same request opens it to whoever no earlier way let in."""
+        twins = self._earlier_requests.get(_request(new), {}).values()
+        widenings = [access.of_a_copy(twin, new, self._new_scopes) for twin in twins]
+        return min(widenings, key=len, default=[])
+
+    @cached_property
+    def _earlier_requests(self) -> dict[str, dict[object, Tool]]:
+        """One tool for each kind of caller that could make each."""
+        requests: dict[str, dict[object, Tool]] = defaultdict(dict)
+        for tool in self._plan.before.tools.values() if self._plan.before else ():
+            if isinstance(tool.backend, Http):
+                requests[_request(tool)].setdefault((tool.scopes, str(tool.ui("visibility"))), tool)
+        return requests
 
     @cached_property
     def _earlier_flows(self) -> egress.Flows:
@@ -120,7 +145,7 @@ class _Grader:
         if isinstance(old, Tool) and isinstance(new, Tool):
             yield from self._tool(old, new)
         elif isinstance(old, Prompt) and isinstance(new, Prompt):
-            yield from _of_arguments(old, new)
+            yield from arguments.of_prompt(old, new)
         elif isinstance(old, Resource) and isinstance(new, Resource) and old.content != new.content:
             yield Finding("content-changed", ("file",), f"The content changed: {_sizes(old, new)}.")
 
@@ -128,6 +153,7 @@ class _Grader:
         shapes = schemas.of_input(old.listing["inputSchema"], new.listing["inputSchema"])
         shapes += schemas.of_output(old.listing.get("outputSchema"), new.listing.get("outputSchema"))
         yield from shapes
+        yield from arguments.of_tool(old, new)
         if old.widget_uri and (broken := next((each for each in shapes if each.grade == "breaking"), None)):
             message = (
                 "Hosts keep cached copies of its widget, and those will get the new shape, even if it is edited too."
@@ -144,7 +170,8 @@ class _Grader:
         elif now and old.widget_uri != new.widget_uri and (was is None or self._replaces.get(now) is not was):
             code, verb = ("widget-rebound", "now show in") if old.widget_uri else ("widget-bound", "get the widget")
             yield Finding(code, ("ui",), f"Its results {verb} {quoted(new.widget_uri)}.")
-            if self._replaces.get(now, now):  # A new widget has its own findings.
+            is_new = now in self._replaces and self._replaces[now] is None
+            if not is_new:  # A new widget has findings of its own.
                 yield from egress.of_policy([was] if was else [], now)
 
     def _widget(self, change: Change) -> Graded:
@@ -165,7 +192,7 @@ class _Grader:
             return Graded(change, findings + _rest(old, new, findings), tools, old)
         replaced = list(dict.fromkeys(self._before.widget_of(name) for name in tools if self._before.uri_of(name)))
         earlier = [widget for widget in replaced if widget]
-        addition = Finding("widget-added", ("ui", "entry"), f"The widget is new: {new.size:,} bytes. {shown_by}")
+        addition = Finding("widget-added", ("ui", "entry"), f"The widget is new: {count(new.size, 'byte')}. {shown_by}")
         return Graded(change, [addition, *egress.of_policy(earlier, new)], tools, next(iter(earlier), None))
 
 
@@ -175,7 +202,8 @@ def _rest(old: Server | Item, new: Server | Item, found: Sequence[Finding]) -> l
     spoken = {finding.path[:length] for finding in found for length in (1, 2)}
     paths = [path for path in sorted(before | after) if canonical(before.get(path)) != canonical(after.get(path))]
     findings = {}
-    for path in [path for path in paths if path not in spoken and path not in _DERIVED] or ([] if found else paths):
+    unexplained = [path for path in paths if path not in spoken and path not in _DERIVED]
+    for path in unexplained if unexplained or found else paths:
         code, message = _OTHERWISE.get(path[0], ("field-changed", f"Its {quoted('.'.join(path))} changed."))
         findings[message] = Finding(code, path, message)
     return list(findings.values())
@@ -198,16 +226,8 @@ def _of_vars(old: Mapping[str, str | None], new: Server) -> Iterator[Finding]:
             yield Finding("var-changed", ("vars", name), f"The var {quoted(name)} {what}.")
 
 
-def _of_arguments(old: Prompt, new: Prompt) -> Iterator[Finding]:
-    before, after = ({a["name"]: a.get("required") for a in p.listing.get("arguments", ())} for p in (old, new))
-    for name in before | after:
-        subject, path = f"The argument {quoted(name)}", ("arguments", name)
-        if name not in after:
-            yield Finding("argument-removed", path, f"{subject} is removed.")
-        elif after[name] and not before.get(name):
-            yield Finding("argument-required", path, f"{subject} is now required.")
-        elif name not in before:
-            yield Finding("argument-added", path, f"{subject} is new, and optional.")
+def _request(tool: Tool) -> str:
+    return f"{tool.backend.method} {tool.backend.url}" if isinstance(tool.backend, Http) else ""
 
 
 def _identifier(change: Change) -> str:
@@ -215,4 +235,4 @@ def _identifier(change: Change) -> str:
 
 
 def _sizes(old: Resource, new: Resource) -> str:
-    return f"{new.size:,} bytes, from {old.size:,}"
+    return f"{count(new.size, 'byte')}, from {old.size:,}"

@@ -42,7 +42,7 @@ def meaning(value: Server | Item) -> Json:
 
 
 def tidy(schema: Any, without: Collection[str] = ()) -> Any:
-    """A schema with the lists whose order means nothing sorted, and without these keywords."""
+    """A schema in one spelling, with the lists whose order means nothing sorted, and without these keywords."""
     unordered = _SETS if _REF_BY_POSITION.search(canonical(schema)) else _SETS.union(COMBINATORS)
 
     def visit(node: Any) -> Any:
@@ -56,9 +56,13 @@ def tidy(schema: Any, without: Collection[str] = ()) -> Any:
                 value = {name: visit(member) for name, member in value.items()}
             elif keyword in HOLD_SCHEMAS:
                 value = visit(value)
+            elif keyword == "dependentRequired" and isinstance(value, dict):
+                value = {name: visit({"required": names}).get("required") for name, names in value.items()}
+            elif isinstance(value, float) and value.is_integer():
+                value = int(value)
             if keyword in unordered and isinstance(value, list):
-                value = sorted(value, key=canonical)
-            if keyword not in without:
+                value = value[0] if keyword == "type" and len(value) == 1 else sorted(value, key=canonical)
+            if keyword not in without and (keyword, value) != ("required", []):
                 result[keyword] = value
         return result
 

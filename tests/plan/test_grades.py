@@ -18,6 +18,10 @@ def ui(entry="w.html", **more):
     return {"ui": {"entry": entry, **more}}
 
 
+def taking(**schema):
+    return {"inputSchema": {"type": "object", "properties": {"a": schema}}}
+
+
 def grant(url):
     return {"oauth2": {"tokenUrl": url, "clientId": "me", "clientSecret": "${secret.KEY}"}}
 
@@ -48,6 +52,20 @@ OF_A_TOOL = [
     (http(headers=KEY), http(query={"k": "${secret.KEY}"}), ["secret-sent-elsewhere"]),
     (http(headers=KEY), http("https://b.example/", headers=KEY), ["backend-host-added", "secret-sent-elsewhere"]),
     (http(auth=grant(API)), http(auth=grant("https://b.example")), ["backend-host-added", "secret-sent-elsewhere"]),
+    (http(headers=KEY), http(headers={"authorization": KEY["Authorization"]}), ["backend-changed"]),
+    (http(method="PUT", body={"a": KEY}), http(method="PUT", body={"b": KEY}), ["secret-sent-elsewhere"]),
+    (taking(default=1), taking(default=2), ["input-changed", "default-changed"]),
+    (taking(default=1), taking(), ["default-removed", "input-changed"]),
+    (taking(description="x"), taking(description="y"), ["description-changed"]),
+    (taking() | http(), taking() | http(f"{API}/${{args.a}}"), ["argument-required"]),
+    (taking() | http(), taking() | http(f"{API}/?a=${{args.a}}"), ["backend-changed"]),
+    (
+        {"inputSchema": taking()["inputSchema"] | {"additionalProperties": True}},
+        taking(),
+        ["argument-forbidden", "input-changed"],
+    ),
+    (taking(type="number", maximum=10), taking(type=["number"], maximum=10.0, required=[]), []),
+    (ui(csp={"connectDomains": "https://*.example.com"}), ui(csp=CSP), ["field-changed"]),
     (http(headers=KEY), http(), ["backend-changed"]),
     (ui(), {"outputSchema": {"type": "object"}}, ["widget-unbound", "widget-removed"]),
     ({}, ui(csp=CSP), ["csp-origin-added", "widget-added", "output-changed", "widget-bound"]),
@@ -88,6 +106,16 @@ OF_A_SERVER = [
         {"vars": {"U": None, "V": None}, "tools": [tool("t", **http("${var.U}/a"))]},
         {"vars": {"U": None, "V": None}, "tools": [tool("t", **http("${var.V}/a"))]},
         ["backend-host-added"],
+    ),
+    (
+        {"name": "a", "tools": [tool("t", scopes="s")]},
+        {"name": "b", "tools": [tool("t")]},
+        ["server-removed", "scope-dropped", "tool-added", "server-added"],
+    ),
+    (
+        {"tools": [tool("t", scopes="s", ui={"visibility": "app"}, **http())]},
+        {"tools": [tool("t", scopes="s", ui={"visibility": "app"}, **http()), tool("u", **http())]},
+        ["scope-dropped", "visible-to-model", "tool-added"],
     ),
     ({"name": "a"}, {"name": "b", "public": True}, ["server-removed", "server-public", "server-added"]),
 ]
@@ -148,6 +176,19 @@ def test_a_new_server_shows_all_that_it_holds(tmp_path):
     plan = report(tmp_path, {}, server(tool("a", description="Read me.", **http(headers=KEY), **ui()))).to_json()
     assert changes(plan) == ["add tool a", "add server shop", "add widget ui://shop/w.html"]
     assert ("+ description: Read me." in plan["changes"][0]["diff"], plan["notifications"]) == (True, {})
+
+
+def test_the_widgets_of_one_file_are_paired_by_policy(tmp_path):
+    tools = [tool(name, **ui(csp={"connectDomains": f"https://{name}.example"})) for name in "bc"]
+    plan = report(tmp_path, server(*tools), {"s.yaml": server(tool("a", **ui()), *tools), "w.html": "<p>two"})
+    assert codes(plan.to_json()) == ["tool-added", "content-changed", "content-changed", "widget-added"]
+
+
+def test_a_long_list_shows_only_the_members_that_came_or_went(tmp_path):
+    before, after = (server(tool("a", **taking(anyOf=[{"const": n} for n in range(last)]))) for last in (300, 301))
+    assert report(tmp_path, before, after).to_json()["changes"][0]["diff"] == [
+        '+ inputSchema.properties.a.anyOf[]: {"const": 300}'
+    ]
 
 
 def test_editing_a_widget_that_fifty_tools_share_is_one_change(tmp_path):

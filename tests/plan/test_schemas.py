@@ -115,8 +115,8 @@ def test_a_rule_that_is_known_only_by_its_text_covers_what_it_refers_to():
 
 
 def pets(lives, *more):
-    cat = create_model("Cat", kind=Literal["cat"], lives=(int, Field(le=lives)), kittens=(list["Cat"], []))  # noqa: F821
-    dog = create_model("Dog", kind=Literal["dog"], name=(str | None, None))
+    cat = create_model("Cat", kind=(Literal["cat"], "cat"), lives=(int, Field(le=lives)), kittens=(list["Cat"], []))  # noqa: F821
+    dog = create_model("Dog", kind=(Literal["dog"], "dog"), name=(str | None, None))
     choice = cat | dog
     for each in more:
         choice |= each

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from reconciler.model.schema import subschemas
 from reconciler.model.values import Json, canonical
 from reconciler.plan.findings import Finding, quoted, some
 from reconciler.plan.meaning import tidy
@@ -36,7 +37,10 @@ _OF_AN_OUTPUT: _Words = {
     "enum": ("output-enum", "{it} is no longer limited to {what}."),
     "bound": ("output-bound", "{it} promises less: {keyword} was {outer}, and is now {inner}."),
     "pattern": ("output-pattern", "{it} cannot be shown to match {what} any more."),
-    "closed": ("output-field-forbidden", "{it} may now be there, and clients with the old schema reject that."),
+    "closed": (
+        "output-field-forbidden",
+        "{it} may now be there, which the old schema forbade. Clients that still hold that one reject the result.",
+    ),
     "opaque": ("output-not-comparable", "{it} cannot be shown to promise all that it did: {what}."),
 }
 
@@ -59,15 +63,25 @@ def of_output(old: Json | None, new: Json | None) -> list[Finding]:
 def _findings(old: Json, new: Json, otherwise: Finding, *, is_input: bool) -> list[Finding]:
     if canonical(tidy(old)) == canonical(tidy(new)):
         return []
-    if canonical(tidy(old, PROSE)) == canonical(tidy(new, PROSE)):
-        return [otherwise]
-    words, whole, noun = (_OF_AN_INPUT, "The input", "argument") if is_input else (_OF_AN_OUTPUT, "The result", "field")
     findings = []
+    if _descriptions(new) - _descriptions(old):
+        findings.append(
+            Finding(
+                "description-changed", otherwise.path, "A description in the schema is new, and the model reads it."
+            )
+        )
+    if canonical(tidy(old, PROSE)) == canonical(tidy(new, PROSE)):
+        return findings or [otherwise]
+    words, whole, noun = (_OF_AN_INPUT, "The input", "argument") if is_input else (_OF_AN_OUTPUT, "The result", "field")
     for gap in gaps(old, new, is_input=is_input):
         code, sentence = words[gap.rule]
         message = sentence.format(it=_subject(gap.where, noun) or whole, **dict(_particulars(gap)))
         findings.append(Finding(code, otherwise.path + gap.steps, message))
     return list(dict.fromkeys(findings)) or [otherwise]
+
+
+def _descriptions(schema: Json) -> set[str]:
+    return {str(part["description"]) for _, part in subschemas(schema) if "description" in part}
 
 
 def _subject(where: tuple[str, ...], noun: str) -> str:

@@ -86,7 +86,11 @@ class _Comparison:
             elif len(candidates) == len(_of_kind(inner, shape.kind)) == 1:
                 yield from self._shapes(shape, candidates[0])
             else:
-                yield from self._nearest(shape, candidates)
+                found = self._nearest(shape, candidates)
+                is_extra = len(_of_kind(inner, shape.kind)) > len(candidates) and any(
+                    g.rule == "removed" for g in found
+                )
+                yield from [Gap("form", what=shape.kind)] if is_extra else found
 
     def _values(self, inner: Shape, lost: frozenset[Any], candidates: list[Shape]) -> Iterator[Gap]:
         for outer in candidates:

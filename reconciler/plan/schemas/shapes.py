@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from reconciler.model.schema import COMBINATORS, Validator, pointed_at, subschemas
-from reconciler.model.template import ABSENT
+from reconciler.model.template import ABSENT, reach
 from reconciler.model.values import Json, canonical
 from reconciler.plan.meaning import tidy
 
@@ -134,6 +134,8 @@ class Reader:
         self._budget = budget
         self._read: dict[int, list[Shape]] = {}
         self._choices: dict[Opaque, Sequence[Any]] = {}
+        self._tagged: dict[int, list[Json]] = {}
+        """Schemas made here are kept, so that their ids stay their own."""
         dialect = str(root.get("$schema", ""))
         self._is_draft = "/draft-0" in dialect
         self._has_prefix_items = not self._is_draft and "2019-09" not in dialect
@@ -199,6 +201,11 @@ class Reader:
             own.pop("prefixItems", None)
             if isinstance(own.get("items"), list):
                 own["prefixItems"], own["items"] = own["items"], own.get("additionalItems", True)
+        # pydantic leaves a tag that has a default out of `required`, though it takes no member of the union without it.
+        if isinstance(tag := reach(own, ("discriminator", "propertyName")), str) and "oneOf" in own:
+            own["oneOf"] = self._tagged.setdefault(
+                id(schema), [{"allOf": [each], "required": [tag]} for each in own["oneOf"]]
+            )
         if not self._is_draft and "unevaluatedProperties" in own and _IN_PLACE.isdisjoint(own):
             own.setdefault("additionalProperties", own.pop("unevaluatedProperties"))
         return own

@@ -1,6 +1,7 @@
 """The commit at which two lines of work parted, and what came before it."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from reconciler.model import limits
 from reconciler.model.errors import UserError
@@ -9,33 +10,37 @@ from reconciler.source.repository import CommitTree
 
 
 class Ancestry:
-    def __init__(self, git: GitRunner, tip: str, base: str, root: str, remedy: str) -> None:
+    def __init__(self, git: GitRunner, tips: Sequence[str], base: str, root: str, remedy: str) -> None:
         """`remedy` says how to get history that the clone lacks."""
-        self._root = root
         self._git = git
         self._remedy = remedy
-        self._commit = git.run("merge-base", tip, base, may_say_no=True).stdout.decode().strip()
+        self._commit = git.run("merge-base", base, *tips, may_say_no=True).stdout.decode().strip()
         if not self._commit and is_shallow(git):
             raise UserError(f"this shallow clone lacks the merge base; {remedy}")
         if not self._commit:
             raise UserError("the source and the base share no history, so there is no merge base; correct --base")
+        self._root = self._former(root, tips[0])
 
     def versions(self) -> Iterator[CommitTree]:
         yield CommitTree(self._git, self._commit, self._root)
-        most = f"--max-count={limits.FALLBACK_COMMITS}"
-        walk = (
-            "--literal-pathspecs",
-            "rev-list",
-            "--first-parent",
-            "--format=%P",
-            most,
-            self._commit,
-            "--",
-            self._root,
-        )
-        for line in self._git.text(*walk).splitlines():  # Each commit that touched the root, and then its parents.
+        walk = ("rev-list", "--first-parent", "--format=%P", f"--max-count={limits.FALLBACK_COMMITS}", self._commit)
+        # Each commit that touched the root, and then its parents.
+        for line in self._git.text("--literal-pathspecs", *walk, "--", self._root).splitlines():
             if line and not line.startswith("commit "):
                 yield CommitTree(self._git, line.split()[0], self._root)
+
+    def _former(self, root: str, tip: str) -> str:
+        """Where the root was at the merge base. Taking a moved one for a new one would hide all else that changed."""
+        if CommitTree(self._git, self._commit, root).listing.manifests:
+            return root
+        renames = ("diff-tree", "-r", "-z", "-M20%", "--diff-filter=R", "--name-status", self._commit, tip)
+        fields = self._git.text(*renames).split("\0")
+        homes: Counter[str] = Counter()
+        for old, new in zip(fields[1::3], fields[2::3], strict=True):
+            inside = new.removeprefix(f"{root}/")
+            if (inside != new or root == ".") and f"/{old}".endswith(f"/{inside}"):
+                homes[old.removesuffix(inside).rstrip("/") or "."] += 1
+        return max(homes, key=homes.__getitem__, default=root)
 
     def require_whole(self) -> None:
         if is_shallow(self._git):

@@ -10,7 +10,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from reconciler.model.diagnostics import FileProblem
 from reconciler.model.errors import Unsettled, UserError
@@ -19,6 +19,9 @@ from reconciler.model.values import digest
 from reconciler.source.base import History, Source, needing_git
 from reconciler.source.ignore import IGNORE_FILE
 from reconciler.source.layout import Kind, Layout
+
+if TYPE_CHECKING:
+    from reconciler.source.local import LocalRepository
 
 _SETTLE_SECONDS = 0.015
 _SETTLE_AFTER_LOSS_SECONDS = 0.35  # A file that shrank or vanished is most likely in the middle of being saved.
@@ -157,7 +160,7 @@ class Folder(Source):
         return tree
 
     def merge_base(self, ref: str) -> History:
-        return self._repository().merge_base(ref)
+        return self._repository().merge_base(ref, with_merge=True)
 
     def folder_in_repository(self) -> str:
         try:
@@ -165,7 +168,7 @@ class Folder(Source):
         except UserError:
             return os.path.relpath(self._root)
 
-    def _repository(self) -> Source:
+    def _repository(self) -> "LocalRepository":
         with needing_git():
             from reconciler.source.local import LocalRepository
 

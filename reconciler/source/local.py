@@ -2,7 +2,6 @@
 
 import os
 import posixpath
-import re
 import shlex
 from pathlib import Path
 
@@ -32,31 +31,25 @@ class LocalRepository(Repository):
         stores = [f"{home}/{store}" for home in homes for store in ("refs", "reftable")]
         return frozenset(homes | {folder for store in stores for folder, _, _ in os.walk(store)})
 
-    def merge_base(self, ref: str) -> Ancestry:
+    def merge_base(self, ref: str, *, with_merge: bool = False) -> Ancestry:
+        """`with_merge` counts a merge that is not yet committed, as the files on disk do."""
         if (tip := self._find(self._ref)) is None:
             raise UserError("the repository has no commit to compare with; commit first")
-        base = self._find(ref)
-        remedy = self._remedy(ref, known=base is not None)
-        if base is None:
-            raise UserError(f"--base {ref} names no commit here; {remedy}")
-        return Ancestry(self._git, tip, base, self._root, remedy)
-
-    def _remedy(self, ref: str, *, known: bool) -> str:
-        """What would bring `ref` and its history into this clone."""
         remotes = self._git.text("remote").split()
-        name = ref.removeprefix("refs/remotes/")
-        remote = next((r for r in (name.partition("/")[0], "origin", *remotes) if r in remotes), None)
-        if remote is None:
-            return "correct --base"
-        if not known and self._find(f"refs/remotes/{remote}/{ref}"):
-            return f"give --base {remote}/{ref}"
-        command = ["git", "fetch", *(["--unshallow"] if is_shallow(self._git) else []), remote]
-        stem = re.split(r"[~^]|@\{", name)[0]
-        if stem.startswith(f"{remote}/"):
-            command.append(f"+{stem.removeprefix(f'{remote}/')}:refs/remotes/{stem}")
-        elif not known and stem != "HEAD":
-            command.append(stem if re.fullmatch("[0-9a-f]{40,64}", stem) else f"{stem}:{stem}")
-        return f"run: {shlex.join(command)}"
+        named = ref.removeprefix("refs/remotes/").partition("/")[0]
+        remote = next((each for each in (named, "origin", *remotes) if each in remotes), None)
+        # A CI job's clone has the target branch only as the remote's.
+        base = self._find(ref) or (remote and self._find(f"refs/remotes/{remote}/{ref}"))
+        remedy = f"run: {self._fetch_command(remote)}" if remote else "correct --base"
+        if not base:
+            raise UserError(f"--base {ref} names no commit here; {remedy}")
+        merging = self._find("MERGE_HEAD") if with_merge else None
+        return Ancestry(self._git, [tip, *filter(None, [merging])], base, self._root, remedy)
+
+    def _fetch_command(self, remote: str) -> str:
+        """Brings every branch and tag, since it cannot be known from here which the base is."""
+        deepen = ["--unshallow"] if is_shallow(self._git) else []
+        return shlex.join(["git", "fetch", *deepen, "--tags", remote, f"+refs/heads/*:refs/remotes/{remote}/*"])
 
     def _tip(self) -> str:
         return self._commit_of(self._ref)

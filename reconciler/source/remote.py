@@ -39,7 +39,7 @@ class RemoteRepository(Repository):
         base = self._fetch(name, advertised, _BASE)
         if is_shallow(self._git):  # No depth is sure to reach where the two parted.
             self._git.run(*_FETCH, "--unshallow", "--end-of-options", self._url, name if advertised else base)
-        return Ancestry(self._git, tip, base, self._root, "give a source that has the whole history")
+        return Ancestry(self._git, [tip], base, self._root, "give a source that has the whole history")
 
     def _tip(self) -> str:
         name, advertised = self._ask(self._ref, "--ref")
@@ -66,7 +66,7 @@ class RemoteRepository(Repository):
             return found[0]
         if _COMMIT_ID.fullmatch(ref):
             return ref, None
-        raise Unreachable(f"{self.name}: the remote has no such branch or tag; push it, or correct {flag}")
+        raise Unreachable(f"{without_credentials(self._url)} has no branch or tag {ref!r}; push it, or correct {flag}")
 
     def _fetch(self, name: str, advertised: str | None, into: str) -> str:
         object_format = _FULL_ID_LENGTHS.get(len(advertised or name))

@@ -24,6 +24,7 @@ def parted(repo):
     repo.commit(shop("a", "theirs"))
     for _ in range(55):
         repo.commit()
+    repo.git("tag", "v1")
     repo.git("checkout", "--quiet", "branch")
     return repo
 
@@ -48,7 +49,9 @@ def test_the_default_is_what_is_saved_against_head_and_writes_nothing(parted):
     assert diff("--ref", "HEAD", cwd=parted.path / "mcp")[0] == 0
 
 
-@pytest.mark.parametrize(("base", "fetched"), [("origin/main", False), ("origin/main", True), ("main", False)])
+@pytest.mark.parametrize(
+    ("base", "fetched"), [("origin/main", False), ("origin/main", True), ("main", False), ("v1", False)]
+)
 def test_a_depth_1_clone_is_told_the_fetch_that_mends_it(parted, tmp_path, base, fetched):
     folder = clone(parted, tmp_path / "clone", 1, "branch")
     if fetched:
@@ -72,7 +75,7 @@ def test_an_invalid_base_does_not_block_its_own_repair(repo, tmp_path):
 
     shallow = write(clone(repo, tmp_path / "clone", 1, "main"), shop("a"))
     refused = run("diff", shallow / "mcp")
-    assert (refused.returncode, "git fetch --unshallow origin" in refused.stderr) == (2, True)
+    assert (refused.returncode, "git fetch --unshallow" in refused.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(("files", "warnings"), [({"README": "x"}, []), ({"mcp/shop.yaml": "["}, ["invalid-base"])])
@@ -80,6 +83,18 @@ def test_with_nothing_valid_before_it_everything_is_new(repo, files, warnings):
     repo.commit(files)
     plan = diff(write(repo.path, shop("a")) / "mcp")[1]
     assert (changes(plan), [d["code"] for d in plan["diagnostics"]]) == (["add server shop", "add tool a"], warnings)
+
+
+def test_main_s_changes_stay_out_while_it_is_being_merged_in(parted):
+    parted.git("merge", "--quiet", "--no-commit", "--strategy=ours", "main")
+    write(parted.path, shop("a", "mine", "theirs"))
+    assert changes(diff(parted.path / "mcp", "--base", "main")[1]) == ["add tool mine"]
+
+
+def test_moving_the_root_hides_nothing(repo):
+    repo.commit(shop("a", "b", "c"))
+    repo.commit({"mcp/shop.yaml": None, "deep/er/shop.yaml": server(tool("a"), tool("b"))})
+    assert changes(diff(repo.path / "deep/er", "--base", "HEAD~")[1]) == ["remove tool c"]
 
 
 def test_server_narrows_both_sides(repo):

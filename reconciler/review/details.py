@@ -15,7 +15,7 @@ from reconciler.review.textdiff import Line, text_diff
 _WIDEST = 80
 _FIRST = ("title", "description", "instructions", "inputSchema", "outputSchema")
 _USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
-_CREDENTIAL = re.compile(r"authorization|cookie|password|secret|token$|api.?key", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"authorization|cookie|password|(secret|token)$|api.?key", re.IGNORECASE)
 
 
 def details(graded: Graded) -> list[Line]:
@@ -28,9 +28,9 @@ def details(graded: Graded) -> list[Line]:
         del after["timeout"]
     names = sorted(before | after, key=lambda name: (_FIRST.index(name) if name in _FIRST else len(_FIRST), name))
     lines = [line for name in names for line in _compare((name,), before.get(name, ABSENT), after.get(name, ABSENT))]
-    if isinstance(old, Resource) and isinstance(new, Resource) and old.content != new.content:
-        texts = [side.content for side in (old, new) if isinstance(side.content, str)]
-        lines += text_diff(*texts) if len(texts) == 2 else []
+    if isinstance(new, Resource) and isinstance(new.content, str):
+        was = old.content if isinstance(old, Resource) else ""
+        lines += text_diff(was, new.content) if isinstance(was, str) else []
     return [Line(sign, printable(text.expandtabs(4))) for sign, text in lines]
 
 
@@ -47,9 +47,29 @@ def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[Line]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in sorted(old | new):
             yield from _compare((*path, key), old.get(key, ABSENT), new.get(key, ABSENT))
+    elif (
+        isinstance(old, list)
+        and isinstance(new, list)
+        and len(canonical(new)) > _WIDEST
+        and (edits := _edits(old, new))
+    ):
+        for pair in edits:
+            yield from _compare((*path[:-1], f"{path[-1]}[]"), *pair)
     elif old is ABSENT or new is ABSENT or canonical(old) != canonical(new):
         yield from _written("-", path, old)
         yield from _written("+", path, new)
+
+
+def _edits(old: list[Any], new: list[Any]) -> list[tuple[Any, Any]]:
+    """The members that went and those that came. If there is one of each, it is taken to have been edited."""
+    before, after = ({canonical(member): member for member in side} for side in (old, new))
+    gone, come = (
+        [m for key, m in before.items() if key not in after],
+        [m for key, m in after.items() if key not in before],
+    )
+    if len(gone) == len(come) == 1:
+        return [(gone[0], come[0])]
+    return [*((member, ABSENT) for member in gone), *((ABSENT, member) for member in come)]
 
 
 def _written(sign: Literal["+", "-"], path: tuple[str, ...], value: Any) -> Iterator[Line]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.observed import Observed
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Snapshot, Tool, Widget, unversioned
-from reconciler.model.values import Json, count, digest
+from reconciler.model.values import Json, canonical, count, digest
 from reconciler.plan.findings import quoted
 from reconciler.review.baseline import Baseline
 from reconciler.widgets.identity import MIME_TYPE, Page, named_widget, version, with_widget
@@ -39,20 +39,28 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
     tools = visible(desired.tools, live.tools)
     bound = {tool.widget_uri for tool in tools.values()}
     widgets = [w for same in desired.widgets.values() for w in same if w.listing["uri"] in bound]
+    unfilled = [widget for widget in widgets if "${var." in canonical(widget.listing.get("_meta", {}).get("ui"))]
+    served_as = {widget.listing["uri"]: _as_live(widget, live)["uri"] for widget in unfilled}
+    for name, tool in tools.items():
+        if tool.widget_uri in served_as:
+            tools[name] = replace(tool, listing=with_widget(tool.listing, served_as[tool.widget_uri]))
     wanted = replace(
         desired,
         public=False,
         scopes=desired.scopes if anonymous else _NO_SCOPES,
         vars={},
-        tools={name: Tool(tool.listing, tool.scopes) for name, tool in tools.items()},
+        tools={name: Tool(_as_sent(tool.listing), tool.scopes) for name, tool in tools.items()},
         resources={
             uri: _resource(each.listing, each.content, each.scopes)
             for uri, each in visible(desired.resources, live.resources).items()
         },
-        widgets=_by_uri([_widget(widget.listing, widget.content, origin) for widget in widgets]),
+        widgets=_by_uri(
+            [_widget(_as_live(w, live) if w in unfilled else _as_sent(w.listing), w.content, origin) for w in widgets]
+        ),
         prompts={name: replace(each, text="") for name, each in visible(desired.prompts, live.prompts).items()},
     )
     notes = [f"{uri} could not be read ({why}), and counts as empty" for uri, why in seen.unreadable.items()]
+    notes += (f"the policy of {unversioned(w.listing['uri'])} has a var with no value; give --var" for w in unfilled)
     if hidden:
         notes.append(f"left out: {count(hidden, 'item')} that only a caller with scopes is shown; give --bearer-file")
     warnings = [Diagnostic(".", 1, 1, "not-compared", note, "warning") for note in notes]
@@ -89,6 +97,18 @@ def _live(seen: Observed, desired: Server, pages: Mapping[str, str], origin: str
         widgets=_by_uri(widgets),
         prompts={listing["name"]: Prompt(listing, _NO_SCOPES, "") for listing in seen.lists["prompts"]},
     )
+
+
+def _as_sent(listing: Json) -> Json:
+    """The SDK leaves a null out of `_meta`."""
+    meta = {key: value for key, value in listing.get("_meta", {}).items() if value is not None}
+    return {key: value for key, value in (listing | {"_meta": meta}).items() if value != {}}
+
+
+def _as_live(widget: Widget, live: Server) -> Json:
+    """Its listing, with the policy and so the digest of the one that is being served."""
+    served = [each.listing for each in live.widgets.get(unversioned(widget.listing["uri"]), ())]
+    return widget.listing | {key: each.get(key, {}) for each in served[:1] for key in ("uri", "_meta")}
 
 
 def _resource(listing: Json, content: str | bytes, scopes: frozenset[str]) -> Resource:

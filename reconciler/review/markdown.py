@@ -66,7 +66,7 @@ def as_markdown(report: Report) -> str:
 
     cut = [count(left, section.noun) for section, (_, left) in zip(sections, written, strict=True) if left]
     if shortened := sum(block.size > share for block in blocks[: len(blocks) - written[-1][1]]):
-        cut.append(f"the end of {count(shortened, 'long change')}")
+        cut.append(f"part of {count(shortened, 'long change')}")
     note = f"**Cut to fit a comment:** {', '.join(cut)}. `reconciler diff` prints it all.\n\n" if cut else ""
     return "".join([head, note, *(text for text, _ in written)]).rstrip("\n")
 
@@ -124,10 +124,11 @@ class _Block:
     def within(self, room: int) -> str:
         if self.size <= room:
             return self._joined(self._findings, self._lines)
-        note = "_The rest of this change is cut._\n\n"
+        note = "_Removed lines, and perhaps more of this change, are cut._\n\n"
         room -= _size(self._joined([], ["\n"]), note)
         findings, _ = _Section("", "", self._findings, "").within(room)
-        return self._joined([findings], list(_first(self._lines, room - _size(findings)))) + note
+        lines = [line for line in self._lines if line[0] != "-"]  # What will be served matters most.
+        return self._joined([findings], list(_first(lines, room - _size(findings)))) + note
 
     def _joined(self, findings: Sequence[str], lines: Sequence[str]) -> str:
         return "".join([self._heading, *findings, "\n", *(["```diff\n", *lines, "```\n\n"] if lines else [])])

@@ -21,7 +21,7 @@ class Line(NamedTuple):
 
 
 def text_diff(old: str, new: str) -> list[Line]:
-    before, after = old.split("\n"), new.split("\n")
+    before, after = (text.split("\n") if text else [] for text in (old, new))
     start = max(_alike(before, after) - _CONTEXT, 0)
     end = max(_alike(before[start:][::-1], after[start:][::-1]) - _CONTEXT, 0)
     before, after = before[start : len(before) - end], after[start : len(after) - end]
@@ -33,7 +33,7 @@ def text_diff(old: str, new: str) -> list[Line]:
     is_minified = any(line.sign != " " and len(line.text) > _LONGEST_LINE for line in shown)
     shown = [Line(sign, text if len(text) <= _LONGEST_LINE else f"({len(text):,} characters)") for sign, text in shown]
     shown += [Line(" ", f"({count(rest, 'more changed line')})")] if rest else []
-    return [*shown, *_first_difference(old, new)] if is_minified else shown
+    return [*shown, *_first_difference(old, new)] if is_minified and old else shown
 
 
 def _hunks(before: list[str], after: list[str], offset: int) -> Iterator[Line]:

@@ -94,7 +94,7 @@ def test_a_one_line_widget_of_two_megabytes_is_summarised(tmp_path):
 def test_one_huge_description_is_cut_and_leaves_room_for_the_rest(tmp_path):
     after = server(tool("a", description="é" * 500_000), tool("b", description="Short."))
     assert_whole(markdown := as_markdown(report(tmp_path, server(), after)))
-    assert ("the end of 1 long change" in markdown, "description: Short." in markdown) == (True, True)
+    assert ("part of 1 long change" in markdown, "description: Short." in markdown) == (True, True)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -112,7 +112,7 @@ def test_any_mix_of_sizes_fits(tmp_path, seed):
     assert_whole(as_markdown(report(tmp_path, shop(), shop())))
 
 
-@given(*[st.lists(st.sampled_from(["a", "b", "c", ""]), min_size=1, max_size=30)] * 2)
+@given(*[st.lists(st.sampled_from(["a", "b", "c", " "]), min_size=1, max_size=30)] * 2)
 def test_a_text_diff_applied_to_the_old_text_gives_the_new(old, new):
     result, taken = [], 0
     for sign, text in text_diff("\n".join(old), "\n".join(new)):

@@ -39,6 +39,13 @@ def test_only_what_a_client_can_see_is_compared(tmp_path, serve):
     assert [(each["code"], "1 item" in each["message"]) for each in plan["diagnostics"]] == [("not-compared", True)]
 
 
+def test_what_cannot_be_seen_from_the_source_is_no_difference(tmp_path, serve):
+    bound = tool("a", ui={"entry": "w.html", "csp": {"connectDomains": "${var.A}"}}, meta={"k": None})
+    write(tmp_path, FILES | {"s.yaml": server(bound, vars={"A": None})})
+    code, plan = diff(tmp_path, "--live", serve(tmp_path, "--var", f"A={PUBLIC}").url())
+    assert (code, [each["code"] for each in plan["diagnostics"]]) == (0, ["not-compared"])
+
+
 @contextlib.contextmanager
 def another_server():
     """Not ours. It wants a token, and binds its widgets by the older key."""

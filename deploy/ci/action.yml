@@ -10,12 +10,12 @@ inputs:
     default: breaking,security
   base:
     description: The plan starts from the merge base of this and the checkout.
-    default: origin/${{ github.base_ref }}
+    default: ${{ github.base_ref || github.event.merge_group.base_sha || github.event.before }}
   vars:
     description: Values for the manifests' vars, as NAME=VALUE, parted by spaces or lines.
     default: ""
   token:
-    description: For the comment. If it is empty or may not write, the plan goes to the job summary.
+    description: For the comment. If there can be none, the plan goes to the job summary.
     default: ${{ github.token }}
 
 runs:
@@ -54,9 +54,8 @@ runs:
         plan=$("$reconciler" diff --output markdown 2>/dev/null) || true
         # An earlier push's plan must not be left standing.
         plan=${plan:-"### ❌ There is no plan. The job's log says why."}
-        if [[ -n $GITHUB_TOKEN ]]; then
-          "$reconciler" comment - <<<"$plan"
-        else
+        # The verdict does not depend on the forge, nor on there being a pull request.
+        if ! "$reconciler" comment - <<<"$plan"; then
           printf '%s\n' "$plan" >>"$GITHUB_STEP_SUMMARY"
         fi
         exit "$verdict"

@@ -1,4 +1,4 @@
-# Include this from .gitlab-ci.yml, and set MCP_RECONCILER to what pip should install. docs/ci.md has an example.
+# Include this from .gitlab-ci.yml, and set MCP_RECONCILER to the git URL of your copy of this project. docs/ci.md has an example.
 mcp-plan:
   image: python:3.13
   rules:
@@ -10,7 +10,9 @@ mcp-plan:
     RECONCILER_PATH: .
     RECONCILER_FAIL_ON: breaking,security
   before_script:
-    - pip install --quiet "${MCP_RECONCILER:?set it to the git+https URL of your copy of mcp-reconciler}"
+    - git clone --quiet "${MCP_RECONCILER:?set it to the git URL of your copy of mcp-reconciler}" /opt/mcp-reconciler
+    - git -C /opt/mcp-reconciler checkout --quiet "${MCP_RECONCILER_REF:-HEAD}"
+    - pip install --quiet --constraint /opt/mcp-reconciler/constraints.txt /opt/mcp-reconciler
   script:
     - |
       # Only a merged results pipeline has the first.
@@ -21,10 +23,8 @@ mcp-plan:
       reconciler diff --output markdown >mcp-plan.md 2>/dev/null || true
       # An earlier push's plan must not be left standing.
       [ -s mcp-plan.md ] || echo "### ❌ There is no plan. The job's log says why." >mcp-plan.md
-      # A fork's pipeline has no token, and leaves the plan as an artifact.
-      if [ -n "${GITLAB_TOKEN:-}" ]; then
-        reconciler comment --key "$RECONCILER_PATH" mcp-plan.md
-      fi
+      # A fork's pipeline has no token. The plan is still an artifact, and the verdict still stands.
+      reconciler comment --key "$RECONCILER_PATH" mcp-plan.md || true
       exit "$verdict"
   artifacts:
     when: always

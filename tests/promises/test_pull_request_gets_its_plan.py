@@ -39,9 +39,10 @@ def action(branch, tmp_path):
     step = ACTION["runs"]["steps"][-1]
 
     def running(runner, **given):
-        inputs = {name: each["default"] for name, each in ACTION["inputs"].items()} | {"path": "mcp"} | given
+        inputs = (
+            {name: each["default"] for name, each in ACTION["inputs"].items()} | {"path": "mcp", "base": "main"} | given
+        )
         env = {name: re.sub(r"\${{ inputs.(\S+) }}", lambda m: inputs[m[1]], v) for name, v in step["env"].items()}
-        env["RECONCILER_BASE"] = env["RECONCILER_BASE"].replace("${{ github.base_ref }}", "main")
         env |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_STEP_SUMMARY": str(tmp_path / "summary")}
         shell = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
         return subprocess.run(shell, cwd=branch.path, env=os.environ | runner | env, capture_output=True, text=True)

@@ -30,4 +30,7 @@ class Tree(Protocol):
     def find(self, path: str, limit: int) -> File:
         """Raises FileProblem unless `path` leads to a file in the root of at most `limit` bytes."""
 
+    def files_in(self, folder: str) -> Sequence[str]:
+        """At any depth, less what is hidden or ignored. Empty if there is no such folder."""
+
     def read(self, files: Sequence[File]) -> Iterator[bytes]: ...

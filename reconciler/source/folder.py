@@ -78,6 +78,10 @@ class FolderTree(Layout):
         self.asked.add(path)
         return super().find(path, limit)
 
+    def files_in(self, folder: str) -> Sequence[str]:
+        self.asked.add(f"{folder}/")
+        return super().files_in(folder)
+
     def size(self, path: str) -> int:
         return self._stat(path).size
 
@@ -108,9 +112,10 @@ class FolderTree(Layout):
             yield data
 
     def look(self, paths: set[str]) -> dict[str, _Stat | str]:
-        """The state of the manifests and of `paths`: each one's stat, or why it has none."""
+        """The state of the manifests and of `paths`: each one's stat, or why it has none. A folder's path ends in /."""
         seen: dict[str, _Stat | str] = {d.file: d.code for d in self.listing.diagnostics}
-        for path in (*self.listing.manifests, IGNORE_FILE, *paths):
+        inside = [file for path in paths if path.endswith("/") for file in Layout.files_in(self, path[:-1])]
+        for path in (*self.listing.manifests, IGNORE_FILE, *inside, *(path for path in paths if path[-1] != "/")):
             try:
                 seen[path] = self._stat(self._follow(path)[0])
             except FileProblem as problem:

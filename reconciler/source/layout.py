@@ -1,7 +1,7 @@
 """Links, skipped folders and `.reconcilerignore`: the rules that a commit and a folder on disk share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum, auto
 from functools import cached_property
 
@@ -57,25 +57,37 @@ class Layout(ABC):
     @cached_property
     def listing(self) -> Listing:
         try:
-            ignored = self._ignore_rules()
+            diagnostics = list(self._ignored.diagnostics)
         except FileProblem as problem:
             file = "." if problem.code == "missing-root" else IGNORE_FILE
             return Listing((), [Diagnostic(file, 1, 1, problem.code, problem.message)])
+        return Listing(self._walk("", _is_manifest, _is_manifest, diagnostics), diagnostics)
 
-        diagnostics = ignored.diagnostics
+    def files_in(self, folder: str) -> Sequence[str]:
+        try:
+            found = self._walk(folder, lambda name: name[0] != ".", lambda name: name.endswith(".py"), [])
+        except FileProblem:
+            return ()
+        return [path for path in found if "__pycache__" not in path.split("/")]
+
+    def _walk(
+        self, top: str, wanted: Callable[[str], bool], missed: Callable[[str], bool], diagnostics: list[Diagnostic]
+    ) -> list[str]:
+        """The files with `wanted` names. A broken link counts only if it would be `missed`: loading it says why."""
+        ignored = self._ignored
 
         # Links wait until all else is walked, so that a file with several names is read once, under its own.
-        manifests: dict[str, str] = {}
+        files: dict[str, str] = {}
         walked: set[str] = set()
-        folders, links = [("", "")], list[tuple[str, str]]()
+        folders, links = [(top, self._follow(top)[0])], list[tuple[str, str]]()
 
         def meet(path: str, real: str, kind: Kind) -> None:
             name = path.rpartition("/")[2]
             if kind is Kind.FOLDER:
                 if not (name.startswith(".") or name == "node_modules" or ignored.skips_folder(path)):
                     folders.append((path, real))
-            elif kind is Kind.FILE and _is_manifest(name) and not ignored.skips_file(path):
-                manifests.setdefault(real, path)
+            elif kind is Kind.FILE and wanted(name) and not ignored.skips_file(path):
+                files.setdefault(real, path)
 
         while folders or links:
             if not folders:
@@ -83,7 +95,8 @@ class Layout(ABC):
                 try:
                     meet(path, *self._follow(real))
                 except FileProblem:
-                    meet(path, real, Kind.FILE)  # If it is named like a manifest, loading it will say what is wrong.
+                    if missed(path.rpartition("/")[2]):
+                        meet(path, real, Kind.FILE)
                 continue
             folder, real_folder = folders.pop()
             if real_folder in walked:
@@ -98,11 +111,12 @@ class Layout(ABC):
                 path, real = _join(folder, name), _join(real_folder, name)
                 if kind is not Kind.LINK:
                     meet(path, real, kind)
-                elif not name.startswith(".") or _is_manifest(name):
+                elif not name.startswith(".") or wanted(name):
                     links.append((path, real))
-        return Listing(sorted(manifests.values()), diagnostics)
+        return sorted(files.values())
 
-    def _ignore_rules(self) -> IgnoreRules:
+    @cached_property
+    def _ignored(self) -> IgnoreRules:
         present = IGNORE_FILE in self.children("")
         return IgnoreRules(*self.read([self.find(IGNORE_FILE, limits.MANIFEST_BYTES)] if present else []))
 

@@ -18,12 +18,9 @@ _SHOWN_OF_AN_ERROR = 500
 
 
 class HttpBackend:
-    def __init__(self) -> None:
-        self._transport = Transport()
-        self._tokens = Tokens(self._transport)
-
-    async def close(self) -> None:
-        await self._transport.close()
+    def __init__(self, transport: Transport, tokens: Tokens) -> None:
+        self._transport = transport
+        self._tokens = tokens
 
     async def run(self, http: Http, call: Call) -> Any:
         outgoing = request.build(http, call)

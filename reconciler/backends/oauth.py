@@ -10,7 +10,7 @@ from urllib.parse import quote_plus, urlencode
 
 from pydantic_core import from_json
 
-from reconciler.backends.call import Call
+from reconciler.backends.call import Values
 from reconciler.backends.request import Request, plain_url
 from reconciler.backends.transport import Reply, Transport
 from reconciler.model.errors import ToolError
@@ -45,13 +45,8 @@ class Tokens:
         self._transport = transport
         self._tokens: dict[_Grant, Token] = {}
 
-    async def get(self, oauth2: Json, call: Call) -> Token:
-        grant = _Grant(
-            *plain_url(oauth2["token_url"], call.lookup),
-            fill_text(oauth2["client_id"], call.lookup),
-            fill_text(oauth2["client_secret"], call.lookup),
-            " ".join(fill_text(scope, call.lookup) for scope in oauth2["scopes"]),
-        )
+    async def get(self, oauth2: Json, values: Values) -> Token:
+        grant = _grant(oauth2, values)
         if grant not in self._tokens:  # A rotated secret is a new grant; forget those that have lapsed.
             self._tokens = {g: t for g, t in self._tokens.items() if not t.is_due or t.lock.locked()}
         token = self._tokens.setdefault(grant, Token())
@@ -59,8 +54,13 @@ class Tokens:
             if token.is_due:
                 token.value, lifetime = _token_in(await self._ask(grant))
                 token.renew_at = time.monotonic() + lifetime - min(lifetime / 10, _MOST_MARGIN)
-        call.sent_secrets.add(token.value)
+        values.sent_secrets.add(token.value)
         return token
+
+    def forget(self, oauth2: Json, values: Values) -> None:
+        """Its token has been refused."""
+        with contextlib.suppress(ToolError, KeyError):
+            self._tokens[_grant(oauth2, values)].renew_at = 0
 
     async def _ask(self, grant: _Grant) -> Reply:
         """RFC 6749 has every issuer take Basic credentials, but many register a client for the form alone."""
@@ -75,6 +75,15 @@ class Tokens:
         headers = {"Content-Type": "application/x-www-form-urlencoded", **headers}
         request = Request("POST", grant.origin, grant.target, headers, urlencode(form).encode())
         return await self._transport.send(request, "token endpoint")
+
+
+def _grant(oauth2: Json, values: Values) -> _Grant:
+    return _Grant(
+        *plain_url(oauth2["token_url"], values.lookup),
+        fill_text(oauth2["client_id"], values.lookup),
+        fill_text(oauth2["client_secret"], values.lookup),
+        " ".join(fill_text(scope, values.lookup) for scope in oauth2["scopes"]),
+    )
 
 
 def _token_in(reply: Reply) -> tuple[str, float]:

@@ -1,9 +1,10 @@
 """Looking at a running MCP server through an ordinary client. It lists and reads, and calls nothing."""
 
 import asyncio
+import contextlib
 import logging
 from base64 import b64decode
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from urllib.parse import urlsplit
 
 import httpx2
@@ -14,12 +15,14 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import TextResourceContents
 
 from reconciler.backends.secrets import redact
+from reconciler.backends.upstream.transports import Streams, Transport, Unavailable, over_stdio
 from reconciler.model import limits
-from reconciler.model.errors import UserError
+from reconciler.model.errors import UserError, first_cause
 from reconciler.model.observed import Content, Observed
 from reconciler.model.snapshot import LIST_NAMES, ListName
 from reconciler.model.values import Json
-from reconciler.widgets.identity import EXTENSION, MIME_TYPE, named_widget
+from reconciler.widgets.identity import EXTENSION, MIME_TYPE
+from reconciler.widgets.listings import named_widget
 
 _REQUEST_SECONDS = 30
 _LONGEST_EVENT = 6 * limits.RESOURCE_BYTES  # JSON may take six bytes for one.
@@ -30,28 +33,33 @@ _REMEDIES = {
 }
 
 
-def observe(url: str, token: str | None, resources: Collection[str]) -> Observed:
-    """Raises UserError for whatever goes wrong at the other end."""
-    shown = _without_credentials(url)
+def observe(address: str | Sequence[str], token: str | None, resources: Collection[str]) -> Observed:
+    """`address` is a URL, or a command to run. Raises UserError for whatever goes wrong at the other end."""
+    shown = _without_credentials(address) if isinstance(address, str) else address[0]
     statuses: list[int] = []
-    logging.getLogger("mcp").addHandler(
-        logging.NullHandler()
-    )  # Or Python prints what the SDK logs, tracebacks and all.
+    # What the SDK logs may hold the URL, and comes with a traceback.
+    logging.getLogger("mcp").setLevel(logging.CRITICAL)
     try:
-        return asyncio.run(_observe(url, shown, token, resources, statuses))
+        return asyncio.run(_observe(_transport(address, token, statuses), shown, token, resources))
     except Exception as error:
-        cause: BaseException = error
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        if not isinstance(cause, MCPError | httpx2.HTTPError | httpx2.InvalidURL | ValueError | RuntimeError):
+        cause = first_cause(error)
+        if not isinstance(
+            cause, MCPError | Unavailable | httpx2.HTTPError | httpx2.InvalidURL | ValueError | RuntimeError
+        ):
             raise
         if statuses and statuses[-1] >= 300:
             remedy = _REMEDIES.get(statuses[-1], "see that it is a working MCP endpoint")
             raise UserError(f"{shown} answered {statuses[-1]}; {remedy}") from None
-        raise UserError(f"cannot read {shown} ({_said(cause, token)}); start it, or correct --live") from None
+        raise UserError(f"cannot read {shown} ({_said(cause, token)}); see that it is a working MCP server") from None
 
 
-async def _observe(url: str, shown: str, token: str | None, wanted: Collection[str], statuses: list[int]) -> Observed:
+@contextlib.asynccontextmanager
+async def _transport(address: str | Sequence[str], token: str | None, statuses: list[int]) -> AsyncIterator[Streams]:
+    if not isinstance(address, str):
+        async with over_stdio(address[0], address, {}, ()) as streams:
+            yield streams
+        return
+
     async def note(response: httpx2.Response) -> None:
         if response.request.method == "POST":
             statuses.append(response.status_code)
@@ -59,15 +67,20 @@ async def _observe(url: str, shown: str, token: str | None, wanted: Collection[s
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=_REQUEST_SECONDS, event_hooks={"response": [note]}) as http,
-        Client(
-            streamable_http_client(url, http_client=http, max_sse_event_size=_LONGEST_EVENT),
-            cache=None,
-            read_timeout_seconds=_REQUEST_SECONDS,
-            # Some servers show their widgets only to a client that can.
-            extensions=[advertise(EXTENSION, {"mimeTypes": [MIME_TYPE]})],
-        ) as client,
+        streamable_http_client(address, http_client=http, max_sse_event_size=_LONGEST_EVENT) as streams,
     ):
-        lists = {name: await _list(client, name) for name in LIST_NAMES}
+        yield streams
+
+
+async def _observe(transport: Transport, shown: str, token: str | None, wanted: Collection[str]) -> Observed:
+    apps = advertise(
+        EXTENSION, {"mimeTypes": [MIME_TYPE]}
+    )  # Some servers show their widgets only to a client that can.
+    async with Client(transport, cache=None, read_timeout_seconds=_REQUEST_SECONDS, extensions=[apps]) as client:
+        lists = {name: await _list(client, name, name) for name in LIST_NAMES}
+        templates = []
+        with contextlib.suppress(MCPError):  # Many servers do not know the method.
+            templates = [each["uriTemplate"] for each in await _list(client, "resource_templates", "resources")]
         uris = [*map(named_widget, lists["tools"]), *(r["uri"] for r in lists["resources"] if r["uri"] in wanted)]
         contents, unreadable = {}, {}
         for uri in dict.fromkeys(filter(None, uris)):
@@ -79,11 +92,11 @@ async def _observe(url: str, shown: str, token: str | None, wanted: Collection[s
                 unreadable[uri] = _said(error, token)
         info = client.server_info
         title, version = (info.title, info.version or None) if info else (None, None)
-        return Observed(shown, title, version, client.instructions, lists, contents, unreadable)
+        return Observed(shown, title, version, client.instructions, lists, templates, contents, unreadable)
 
 
-async def _list(client: Client, name: ListName) -> list[Json]:
-    if getattr(client.server_capabilities, name) is None:
+async def _list(client: Client, name: str, capability: ListName) -> list[Json]:
+    if getattr(client.server_capabilities, capability) is None:
         return []
     items: list[Json] = []
     cursors: dict[str | None, None] = {None: None}
@@ -113,7 +126,7 @@ def _without_credentials(url: str) -> str:
             return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     except ValueError:
         pass
-    raise UserError("--live needs the URL of an MCP endpoint, such as http://127.0.0.1:8808/mcp/orders")
+    raise UserError("this needs the URL of an MCP endpoint, such as http://127.0.0.1:8808/mcp/orders")
 
 
 def _said(error: BaseException, token: str | None) -> str:

@@ -37,7 +37,7 @@ def build(http: Http, call: Call) -> Request:
     used = {ref.name for ref in refs(http.request) if ref.source == "args"}
     declares = call.tool.parameters.declares
     spare = {} if "" in used else {k: v for k, v in call.arguments.items() if k not in used and declares(k)}
-    headers = _headers(http.headers or {}, call.lookup)
+    headers = filled_headers(http.headers or {}, call.lookup)
     body, content_type = None, "application/json"
     if http.form is not None:
         form = fill(http.form, call.lookup)
@@ -150,7 +150,7 @@ def _pairs(key: str, value: Any, arrays: str, *, nested: bool) -> Iterator[str]:
         yield from (f"{name}={text}" for text in texts)
 
 
-def _headers(written: Json, lookup: Lookup) -> dict[str, str]:
+def filled_headers(written: Json, lookup: Lookup) -> dict[str, str]:
     headers = {}
     for name, value in fill(written, lookup).items():
         if value is not None:

@@ -2,33 +2,64 @@
 
 import asyncio
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from reconciler.backends.call import Call
+from mcp.shared.exceptions import MCPError
+from mcp_types import INTERNAL_ERROR
+
+from reconciler.backends.call import Call, Values, who
+from reconciler.backends.client import Client
 from reconciler.backends.http import HttpBackend
+from reconciler.backends.oauth import Tokens
+from reconciler.backends.python import Handlers
 from reconciler.backends.secrets import Secrets
-from reconciler.model.backend import Http, Returns
-from reconciler.model.caller import Caller
+from reconciler.backends.transport import Transport
+from reconciler.backends.upstream import Upstreams
+from reconciler.backends.upstream.connection import Hooks
+from reconciler.backends.upstream.link import Interrupted
+from reconciler.backends.upstream.relay import Request
+from reconciler.backends.upstream.transports import Unavailable
+from reconciler.model.backend import Forward, Http, Python, Returns
+from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import ToolError
 from reconciler.model.schema import structured
-from reconciler.model.snapshot import Server, Tool
+from reconciler.model.snapshot import DEFAULT_TIMEOUT, Item, Server, Snapshot, Tool
 from reconciler.model.template import Template, fill, fill_text
 from reconciler.model.values import Json, as_text
 
 
 class Runner:
-    """Holds what outlives a revision: connections and tokens. Create it on the event loop."""
+    """Holds what outlives a revision: connections, tokens and workers. Create it on the event loop."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: Secrets, supplied: Mapping[str, object], hooks: Hooks, interval: float) -> None:
         self._secrets = secrets
-        self._http = HttpBackend()
+        self._transport = Transport()
+        tokens = Tokens(self._transport)
+        self._http = HttpBackend(self._transport, tokens)
+        self._handlers = Handlers(secrets)
+        self.upstreams = Upstreams(secrets, tokens, supplied, hooks, interval)
+
+    async def prepare(self, snapshot: Snapshot) -> list[Diagnostic]:
+        """Starts what the revision needs. Unless that gives errors, `swap` must follow."""
+        if not (errors := await self._handlers.prepare(snapshot)):
+            await self.upstreams.prepare(snapshot)
+        return errors
+
+    def swap(self) -> None:
+        self._handlers.swap()
+        self.upstreams.swap()
 
     async def close(self) -> None:
-        await self._http.close()
+        await asyncio.gather(self._handlers.close(), self.upstreams.close())
+        await self._transport.close()
 
-    async def call(self, server: Server, tool: Tool, arguments: Json, caller: Caller) -> Json:
+    async def call(self, server: Server, tool: Tool, arguments: Json, client: Client) -> Json:
+        """`server` must be the live one. It takes hold of its backend before it first waits."""
         try:
-            call = Call(server, tool, caller, _checked(tool, arguments), self._secrets)
+            if isinstance(tool.backend, Forward):
+                return await self._forward(server, tool, tool.backend, arguments, client)
+            call = Call(server, tool, client, _checked(tool, arguments), self._secrets)
             async with asyncio.timeout(tool.timeout):
                 call.result = await self._run(call)
             return _result(call)
@@ -37,16 +68,58 @@ class Runner:
         except ToolError as error:
             return _failure(str(error))
 
+    async def relay(self, server: Server, item: Item, upstream: str, method: str, params: Json, client: Client) -> Json:
+        """Any other request that is an upstream's to answer."""
+        values = Values(server.name, self._secrets, who(client.caller, server, item))
+        try:
+            return await self._relay(upstream, method, params, client, values, DEFAULT_TIMEOUT)
+        except TimeoutError:
+            raise MCPError(INTERNAL_ERROR, f"The upstream {upstream} did not answer in time.") from None
+        except ToolError as error:
+            raise MCPError(INTERNAL_ERROR, str(error)) from None
+
     async def _run(self, call: Call) -> Any:
         match call.tool.backend:
             case Http() as http:
                 return await self._http.run(http, call)
+            case Python() as python:
+                return await self._handlers.run(python, call)
             case Returns(Template() as text) if len(text.parts) > 1:  # There is no key to drop.
                 return fill_text(text, call.lookup)
             case Returns(value):
                 return fill({"result": value}, call.lookup).get("result", "")
-            case None:
+            case _:
                 raise ToolError("This tool has no backend here.")
+
+    async def _forward(self, server: Server, tool: Tool, forward: Forward, arguments: Json, client: Client) -> Json:
+        """The schemas that git gives are checked here. The upstream checks its own."""
+        arguments = arguments if "inputSchema" in forward.omitted else _checked(tool, arguments)
+        call = Call(server, tool, client, arguments, self._secrets)
+        params = {"name": forward.tool, "arguments": arguments}
+        result = await self._relay(forward.upstream, "tools/call", params, client, call, tool.timeout)
+        if result.get("isError") or result["resultType"] != "complete":
+            return result
+        call.result = result.get("structuredContent")
+        if "outputSchema" not in forward.omitted:
+            _check_output(tool, call.result)
+        if tool.text is not None and isinstance(content := result.get("content"), list):
+            texts = [each for each in content if isinstance(each, dict) and each.get("type") == "text"]
+            call.result = "\n".join(str(each.get("text")) for each in texts) if call.result is None else call.result
+            result["content"] = [
+                _text(fill_text(tool.text, call.lookup)),
+                *(each for each in content if each not in texts),
+            ]
+        return result
+
+    async def _relay(
+        self, upstream: str, method: str, params: Json, client: Client, values: Values, seconds: float
+    ) -> Json:
+        connection = self.upstreams.live(values.server_name, upstream)
+        try:
+            return await self.upstreams.relay.forward(Request(connection, method, params, client, values, seconds))
+        except Unavailable as error:
+            doubt = " The request may have been carried out." if isinstance(error, Interrupted) else ""
+            raise ToolError(f"The upstream {upstream} {error}.{doubt}") from None
 
 
 def _checked(tool: Tool, arguments: Json) -> Json:
@@ -57,17 +130,21 @@ def _checked(tool: Tool, arguments: Json) -> Json:
     return parameters.defaults | {name: value for name, value in arguments.items() if parameters.admits(name)}
 
 
+def _check_output(tool: Tool, content: Json | None) -> None:
+    if tool.output_validator and (mismatch := tool.output_validator.mismatch(content)):
+        raise ToolError(f"The result does not fit the tool's outputSchema: {mismatch}")
+
+
 def _result(call: Call) -> Json:
     tool = call.tool
     _require_json(call.result, "The result holds a value that JSON cannot.")
     content = structured(call.result, has_schema=tool.output_validator is not None)
-    if tool.output_validator and (mismatch := tool.output_validator.mismatch(content)):
-        raise ToolError(f"The result does not fit the tool's outputSchema: {mismatch}")
+    _check_output(tool, content)
     if tool.text is not None:
         text = fill_text(tool.text, call.lookup)
     else:
         text = call.result if isinstance(call.result, str) else as_text(content)
-    result: Json = {"content": [{"type": "text", "text": text}], "isError": False, "resultType": "complete"}
+    result: Json = {"content": [_text(text)], "isError": False, "resultType": "complete"}
     return result if content is None else result | {"structuredContent": content}
 
 
@@ -79,5 +156,9 @@ def _require_json(value: Any, complaint: str) -> None:
         raise ToolError(complaint) from None
 
 
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
 def _failure(message: str) -> Json:
-    return {"content": [{"type": "text", "text": message}], "isError": True, "resultType": "complete"}
+    return {"content": [_text(message)], "isError": True, "resultType": "complete"}

@@ -1,6 +1,5 @@
 """The two comparisons that `diff` can make."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from reconciler.model.values import suggest
 from reconciler.review import live
 from reconciler.review.baseline import from_history
 from reconciler.review.report import Report
+from reconciler.review.unknowns import unknowns
 from reconciler.source import Source, check_ref
 
 
@@ -31,9 +31,7 @@ def with_base(source: Source, builder: Builder, ref: str, server: str | None) ->
 def with_live(source: Source, builder: Builder, url: str, bearer_file: Path | None, server: str | None) -> Report:
     from reconciler.backends.observe import observe
 
-    token = options.text_of(bearer_file.read_bytes(), str(bearer_file)) if bearer_file else None
-    if token and not re.fullmatch(r"[!-~]+", token):
-        raise UserError(f"{bearer_file} should hold the token alone, on one line and without the word Bearer")
+    token = options.token_in(bearer_file)
     build = builder.build(source.read())
     if build.snapshot is None:
         return Report(build.diagnostics)
@@ -42,7 +40,8 @@ def with_live(source: Source, builder: Builder, url: str, bearer_file: Path | No
         raise UserError(f"--live compares one Server; choose with --server: {', '.join(servers) or 'there is none'}")
     desired = servers[_require(server or next(iter(servers)), set(servers))]
     baseline, visible = live.comparable(observe(url, token, desired.resources), desired, anonymous=token is None)
-    return Report.of(baseline, visible, build.diagnostics, build.places)
+    report = Report.of(baseline, visible, build.diagnostics, build.places)
+    return replace(report, notes=unknowns(_only(desired.name, build.snapshot)))
 
 
 def _require(server: str, names: set[str]) -> str:

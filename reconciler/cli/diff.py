@@ -1,5 +1,4 @@
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,7 +28,7 @@ def diff(
         option("base", "Compare with the merge base of this and the source.  [default: HEAD]", metavar="REF"),
     ] = None,
     live: Annotated[str | None, option("live", "Compare with a running MCP server instead.", metavar="URL")] = None,
-    bearer_file: Annotated[Path | None, option("bearer-file", "Holds the token for --live.", metavar="FILE")] = None,
+    bearer_file: options.BearerFile = None,
     fail_on: Annotated[
         str, option("fail-on", "What gives exit 1: any, breaking, security or never. A comma list.", metavar="GRADES")
     ] = "any",

@@ -32,4 +32,6 @@ def configure() -> None:
         )
     )
     logging.basicConfig(handlers=[libraries], level=logging.WARNING)
+    # What the SDK says of an upstream's bad reply quotes it, secrets and all. We report the failure ourselves.
+    logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
     logging.captureWarnings(True)

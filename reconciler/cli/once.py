@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from reconciler.cli import options
 from reconciler.cli.output import show_diagnostics
 from reconciler.manifest.build import Build, Builder, Settings
 from reconciler.model.errors import UserError
+from reconciler.model.options import assignments, duration, environment
 from reconciler.source import Source, open_source
 
 
@@ -28,14 +28,12 @@ def build(
 
 
 def builder(variables: list[str] | None, *, allow_empty: bool, server: str | None = None) -> Builder:
-    return Builder(
-        Settings(options.assignments(variables), options.environment("RECONCILER_VAR_"), allow_empty, server)
-    )
+    return Builder(Settings(assignments(variables), environment("RECONCILER_VAR_"), allow_empty, server))
 
 
 @contextmanager
 def opened(location: str, ref: str | None, path: str, git_timeout: str) -> Iterator[Source]:
-    timeout = options.duration("--git-timeout", git_timeout)
+    timeout = duration("--git-timeout", git_timeout)
     with tempfile.TemporaryDirectory(prefix="reconciler-") as scratch:
         yield open_source(location, ref=ref, path=path, state_dir=Path(scratch), git_timeout=timeout)
 

@@ -1,13 +1,13 @@
 """Options that several commands share. Each option is also an environment variable."""
 
-import os
+import re
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from reconciler.model.errors import UserError
-from reconciler.model.values import seconds
 
 GIT_TIMEOUT = "60s"
 
@@ -33,25 +33,8 @@ Vars = Annotated[list[str] | None, option("var", "Set a var: NAME=VALUE, or SERV
 AllowEmpty = Annotated[bool, option("allow-empty", "Accept a root that has no Server.")]
 OnlyServer = Annotated[str | None, option("server", "This server alone.", metavar="NAME")]
 GitTimeout = Annotated[str, option("git-timeout", "The longest that one git command may take.", metavar="DURATION")]
+BearerFile = Annotated[Path | None, option("bearer-file", "Holds a token for the running server.", metavar="FILE")]
 Output = Annotated[Format, option("output", "The form of the result.", "-o", case_sensitive=False)]
-
-
-def duration(flag: str, text: str) -> float:
-    try:
-        return seconds(text)
-    except ValueError as error:
-        raise UserError(f"{flag} {text}: {error}") from None
-
-
-def assignments(given: list[str] | None) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given or ()]
-    if not all(name and equals for name, equals, _ in pairs):
-        raise UserError("--var takes NAME=VALUE")
-    return {name: value for name, _, value in pairs}
-
-
-def environment(prefix: str) -> dict[str, str]:
-    return {name.removeprefix(prefix): value for name, value in os.environ.items() if name.startswith(prefix)}
 
 
 def text_of(data: bytes, name: str) -> str:
@@ -63,3 +46,10 @@ def text_of(data: bytes, name: str) -> str:
     if not text:
         raise UserError(f"{name} is empty; see what went wrong in writing it")
     return text
+
+
+def token_in(file: Path | None) -> str | None:
+    token = text_of(file.read_bytes(), str(file)) if file else None
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise UserError(f"{file} should hold the token alone, on one line and without the word Bearer")
+    return token

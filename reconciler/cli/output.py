@@ -1,7 +1,7 @@
 """Writing results."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import typer
@@ -13,8 +13,10 @@ def show_json(value: Any) -> None:
     typer.echo(json.dumps(value, indent=2))
 
 
-def show_verdict(diagnostics: Iterable[Diagnostic], *, ok: bool) -> None:
-    show_json({"ok": ok, "diagnostics": [diagnostic.to_json() for diagnostic in diagnostics]})
+def show_verdict(diagnostics: Iterable[Diagnostic], *, ok: bool, notes: Sequence[str] = ()) -> None:
+    show_json(
+        {"ok": ok, "diagnostics": [each.to_json() for each in diagnostics], **({"notes": notes} if notes else {})}
+    )
 
 
 def show_diagnostics(diagnostics: Iterable[Diagnostic], *, err: bool = False) -> None:

@@ -19,6 +19,7 @@ def render(
 ) -> None:
     """Show what clients would be shown. Exit 1 if it is invalid."""
     from reconciler.cli import once
+    from reconciler.review.unknowns import unknowns
 
     build = once.build(source, ref, path, var, git_timeout, allow_empty=allow_empty, server=server)
     show_diagnostics(build.diagnostics, err=True)
@@ -26,6 +27,8 @@ def render(
         if output is Format.json:
             show_verdict(build.diagnostics, ok=False)
         raise typer.Exit(1)
+    for note in unknowns(build.snapshot):
+        typer.echo(note, err=True)
     servers = build.snapshot.servers
     if output is Format.json:
         lists = {name: {n: [item.listing for item in s.listed(n)] for n in LIST_NAMES} for name, s in servers.items()}

@@ -11,19 +11,6 @@ from reconciler.cli.options import option
 from reconciler.model.errors import UserError
 
 _HTTP_ONLY = ("host", "port", "admin_host", "admin_port", "allowed_host", "allowed_origin", "no_auth")
-# Passing over one of these would leave an operator trusting a protection that is not there.
-_RESERVED = {
-    "TOKENS_FILE",
-    "AUTH_ISSUER",
-    "AUTH_AUDIENCE",
-    "AUTH_UPSTREAM",
-    "ADMIN_TOKEN_FILE",
-    "ALLOWED_SIGNERS",
-    "WEBHOOK_SECRET_FILE",
-    "GIT_TOKEN_FILE",
-    "SSH_KEY_FILE",
-    "KNOWN_HOSTS_FILE",
-}
 
 
 def serve(
@@ -64,56 +51,51 @@ def serve(
         int, option("retain-widgets", "Earlier versions to keep of each widget.", min=0, metavar="N")
     ] = 20,
     allow_empty: options.AllowEmpty = False,
+    allow_exec: Annotated[
+        bool, option("allow-exec", "Run Python handlers and upstream commands from the source.")
+    ] = False,
 ) -> None:
     """Serve the manifests, and keep up with every change to them."""
-    if asked := sorted(options.environment("RECONCILER_").keys() & _RESERVED):
-        raise UserError(f"this release does not support RECONCILER_{asked[0]}, and will not serve without it; unset it")
     if stdio:
         _check_stdio(context)
-    if secrets_dir and not secrets_dir.is_dir():
-        raise UserError(f"--secrets-dir {secrets_dir} is not a folder")
 
-    import platformdirs
-
-    from reconciler.backends.secrets import Secrets
     from reconciler.cli import logs, process
-    from reconciler.controller.loop import Controller
-    from reconciler.controller.service import Address, Service
-    from reconciler.manifest.build import Builder, Settings
-    from reconciler.server.access import Access
-    from reconciler.source import open_source
+    from reconciler.controller.options import Options
+    from reconciler.controller.service import Address
 
     logs.configure()
-    access = Access(
-        host,
-        public_url=public_url,
-        allowed_hosts=allowed_host or (),
-        allowed_origins=allowed_origin or (),
-        no_auth=no_auth,
-    )
-    secrets = Secrets(secrets_dir, options.environment("RECONCILER_SECRET_"))
-    settings = Settings(options.assignments(var), options.environment("RECONCILER_VAR_"), allow_empty)
-    opened = open_source(
-        source,
+    given = Options(
+        source=source,
         ref=ref,
         path=path,
-        state_dir=state_dir or platformdirs.user_cache_path("mcp-reconciler"),
-        git_timeout=options.duration("--git-timeout", git_timeout),
+        var=var or (),
+        secrets_dir=secrets_dir,
+        server=server,
+        host=host,
+        public_url=public_url,
+        allowed_host=allowed_host or (),
+        allowed_origin=allowed_origin or (),
+        no_auth=no_auth,
+        interval=interval,
+        git_timeout=git_timeout,
+        state_dir=state_dir,
+        retain_widgets=retain_widgets,
+        allow_empty=allow_empty,
+        allow_exec=allow_exec,
     )
+    opened = given.open_source()
     if stdio and server is None:
         from reconciler.cli.once import the_only_server
 
-        server = the_only_server(opened, settings)
-    settings = replace(settings, server=server, has_secret=secrets.has)
-    controller = Controller(opened, Builder(settings), options.duration("--interval", interval))
-    service = Service(controller, secrets, access, retain_widgets, server)
+        given = replace(given, server=the_only_server(opened, given.settings()))
+    service = given.service(opened)
     if stdio:
         process.run(service.over_stdio)
         return
 
     def on_listening(url: str, admin_url: str) -> None:
         _say(f"Watching {opened.name}", f"Listening on {url}", f"Status at {admin_url}/status")
-        if access.is_outside and not no_auth:
+        if service.access.is_outside and not no_auth:
             _say("This is reachable from outside, so only servers with public: true answer (see --no-auth).")
 
     main = Address(host, port)

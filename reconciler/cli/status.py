@@ -11,7 +11,7 @@ from reconciler.cli.options import Format, option
 from reconciler.cli.output import show_diagnostics, show_json
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import UserError
-from reconciler.model.values import Json, count, printable
+from reconciler.model.values import Json, clipped, count, printable
 
 _TIMEOUT = 10
 _MOST_HISTORY = 5
@@ -60,9 +60,18 @@ def _show(report: Json) -> None:
     for label, stamp in (("Applied", report["applied"]), ("Attempted", report["attempted"])):
         row(label, f"{stamp['revision'][:12]}  {stamp['at']}" if stamp else "nothing yet")
     row("Servers", ", ".join(f"{s['name']} ({count(s['tools'], 'tool')})" for s in report["servers"]) or "none")
+    for server in report["servers"]:
+        for upstream in server["upstreams"]:
+            health = (
+                typer.style("connected", fg="green")
+                if upstream["connected"]
+                else typer.style(printable(upstream["error"]), fg="red")
+            )
+            row("Upstream", f"{server['name']}/{upstream['id']} {health}")
+            for drift in upstream["drift"]:
+                row("", f"{typer.style('drift', fg='yellow')}  {printable(drift['message'])}")
     for index, event in enumerate(report["history"][:_MOST_HISTORY]):
-        summary = printable(event["summary"])
-        summary = summary if len(summary) <= 70 else f"{summary[:69]}…"
+        summary = clipped(printable(event["summary"]), 70)
         row("" if index else "History", f"{(event['revision'] or '')[:12]:<12}  {event['outcome']:<11}  {summary}")
     if report["diagnostics"]:
         typer.echo()

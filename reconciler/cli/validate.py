@@ -20,13 +20,17 @@ def validate(
 ) -> None:
     """Report every problem in the manifests. Exit 1 on errors."""
     from reconciler.cli import once
+    from reconciler.review.unknowns import unknowns
 
     build = once.build(source, ref, path, var, git_timeout, allow_empty=allow_empty)
     ok = build.snapshot is not None and not (strict and build.diagnostics)
+    notes = unknowns(build.snapshot) if build.snapshot else []
     if output is Format.json:
-        show_verdict(build.diagnostics, ok=ok)
+        show_verdict(build.diagnostics, ok=ok, notes=notes)
     else:
         show_diagnostics(build.diagnostics)
+        for note in notes:
+            typer.echo(note)
         warnings = sum(diagnostic.severity == "warning" for diagnostic in build.diagnostics)
         if ok and build.snapshot:
             servers = build.snapshot.servers.values()

@@ -3,22 +3,26 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import structlog
 
 from reconciler.controller.outcome import Outcome, Ready
-from reconciler.manifest.build import Build, Builder
+from reconciler.manifest.build import Builder
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import Unreachable, Unsettled
 from reconciler.model.snapshot import Snapshot
 from reconciler.model.status import Status
 from reconciler.model.tree import Tree
-from reconciler.plan import Plan, plan
+from reconciler.plan import Plan
 from reconciler.source import Source
 from reconciler.source.watch import Watcher
 
 log = structlog.get_logger()
+
+Apply = Callable[[Snapshot], Awaitable[Plan | list[Diagnostic]]]
+"""Swaps a revision in and gives its plan, or gives the errors that keep it out."""
 
 _CATCH_UP_EVERY = 1.0
 _CATCH_UP_WAIT = 3.0
@@ -27,9 +31,10 @@ _CATCH_UP_WAIT = 3.0
 class Controller:
     def __init__(self, source: Source, builder: Builder, interval: float) -> None:
         self.status = Status()
+        """As of the last pass."""
+        self.interval = interval
         self._source = source
         self._builder = builder
-        self._interval = interval
         self._wake = asyncio.Event()
         self._next_pass = asyncio.Event()
         """Set when the next pass to begin has ended."""
@@ -39,12 +44,12 @@ class Controller:
         self._searched: str | None = None
         """A tip whose history holds nothing valid."""
 
-    async def run(self, swap: Callable[[Snapshot, Plan], None]) -> None:
+    async def run(self, apply: Apply) -> None:
         watcher = Watcher(self._wake.set)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(watcher.run())
             try:
-                await self._loop(swap, watcher)
+                await self._loop(apply, watcher)
             finally:
                 self._source.close()
 
@@ -63,27 +68,24 @@ class Controller:
                 await asyncio.sleep(self._catch_up_at - now)
                 await self.sync()
 
-    async def _loop(self, swap: Callable[[Snapshot, Plan], None], watcher: Watcher) -> None:
+    async def _loop(self, apply: Apply, watcher: Watcher) -> None:
         failures = 0
         while True:
             self._wake.clear()
             this_pass, self._next_pass = self._next_pass, asyncio.Event()
             started = time.monotonic()
-            outcome, watched = await asyncio.to_thread(self._look, self.status)
-            if outcome.ready:
-                swap(outcome.ready.snapshot, outcome.ready.plan)
+            outcome = await self._pass(apply)
             self.status = outcome.report(self.status, round(time.monotonic() - started, 4))
             this_pass.set()
-            watcher.follow(watched)
+            watcher.follow(await asyncio.to_thread(self._source.watched))
             failures = 0 if outcome.revision else failures + 1
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), outcome.delay(self._interval, failures))
+                await asyncio.wait_for(self._wake.wait(), outcome.delay(self.interval, failures))
 
-    def _look(self, status: Status) -> tuple[Outcome, frozenset[str]]:
-        """All of a pass but the swap. It runs in a thread, and changes nothing that is live."""
+    async def _pass(self, apply: Apply) -> Outcome:
         for attempts_left in (2, 1, 0):
             try:
-                outcome = self._prepare(status)
+                outcome = await self._reconcile(apply)
             except Unreachable as error:
                 if isinstance(error, Unsettled) and attempts_left:
                     continue
@@ -93,30 +95,35 @@ class Controller:
                 message = f"{type(error).__name__} in the reconciler; please report it, with the log"
                 outcome = Outcome(diagnostics=(Diagnostic(".", 1, 1, "internal-error", message),))
             break
-        return outcome, self._source.watched()
+        return outcome
 
-    def _prepare(self, status: Status) -> Outcome:
-        tree = self._source.read()
+    async def _reconcile(self, apply: Apply) -> Outcome:
+        tree = await asyncio.to_thread(self._source.read)
         if self._settled and self._settled[0] is tree:
             return self._settled[1]
         self._settled = None
-        tip = self._builder.build(tree)  # Also when it is the same as last time: a missing secret may have arrived.
-        build = tip if tip.snapshot or status.ready else self._newest_valid(tip)
-        if build.snapshot is None:
-            return Outcome(tip.revision, tip.diagnostics)
-        if build is tip:
-            self._settled = tree, Outcome(tip.revision, tip.diagnostics, Ready(build.snapshot, Plan({}), 0))
-        return Outcome(
-            tip.revision, tip.diagnostics, Ready(build.snapshot, plan(status.live, build.snapshot), build.parsed)
-        )
+        tip = await self._try(tree, apply)  # Also when it is the same as last time: a missing secret may have arrived.
+        if tip.ready:
+            self._settled = tree, replace(tip, ready=replace(tip.ready, plan=Plan({}), parsed=0))
+        return tip if tip.ready or self.status.ready else replace(tip, ready=await self._newest_valid(tip, apply))
 
-    def _newest_valid(self, tip: Build) -> Build:
+    async def _try(self, tree: Tree, apply: Apply) -> Outcome:
+        """Nothing live changes unless the tree builds and its workers start."""
+        build = await asyncio.to_thread(self._builder.build, tree)
+        if build.snapshot is None:
+            return Outcome(build.revision, build.diagnostics)
+        if isinstance(applied := await apply(build.snapshot), Plan):
+            return Outcome(build.revision, build.diagnostics, Ready(build.snapshot, applied, build.parsed))
+        return Outcome(build.revision, (*applied, *build.diagnostics))
+
+    async def _newest_valid(self, tip: Outcome, apply: Apply) -> Ready | None:
         """What the replicas that were running when the tip broke are serving."""
-        lacks_secret = False
-        if self._searched != tip.revision:
-            for tree in self._source.earlier():
-                if (build := self._builder.build(tree)).snapshot:
-                    return build
-                lacks_secret |= any(diagnostic.code == "missing-secret" for diagnostic in build.diagnostics)
-            self._searched = None if lacks_secret else tip.revision
-        return tip
+        if self._searched == tip.revision:
+            return None
+        lacks_secret, earlier = False, self._source.earlier()
+        while tree := await asyncio.to_thread(next, earlier, None):
+            if (outcome := await self._try(tree, apply)).ready:
+                return outcome.ready
+            lacks_secret |= any(diagnostic.code == "missing-secret" for diagnostic in outcome.diagnostics)
+        self._searched = None if lacks_secret else tip.revision
+        return None

@@ -21,7 +21,7 @@ _LONGEST_BACK_OFF = 60
 
 @dataclass(frozen=True)
 class Ready:
-    """A revision that can go live."""
+    """A revision that has gone live."""
 
     snapshot: Snapshot
     plan: Plan

@@ -2,19 +2,20 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, replace
+
+from starlette.types import ASGIApp
 
 from reconciler.backends.runner import Runner
 from reconciler.backends.secrets import Secrets
+from reconciler.controller.live import Live
 from reconciler.controller.loop import Controller
 from reconciler.model.errors import UserError
-from reconciler.model.snapshot import Snapshot
-from reconciler.plan import Plan
+from reconciler.model.status import Status
 from reconciler.server import port, routes, stdio
 from reconciler.server.access import Access, in_url, is_loopback
 from reconciler.server.catalog import Services
-from reconciler.server.gateway import Gateway
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Service:
     access: Access
     retain_widgets: int
     only_server: str | None
+    supplied: Mapping[str, object]
+    """The upstreams that are in this process."""
 
     async def over_http(
         self,
@@ -48,45 +51,70 @@ class Service:
             origin = self.access.public_origin or (bound if is_loopback(main.host) else None)
             base = (origin or bound) + self.access.prefix
             on_listening(bound, _url(admin.host, admin_socket.getsockname()[1]))
-            async with self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}")) as gateway:
-                main_app = routes.main_app(gateway, self.access, self.only_server)
-                admin_app = routes.admin_app(
-                    lambda: self.controller.status, self.access, on_loopback=is_loopback(admin.host)
-                )
+            async with self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}")) as live:
+                main_app = routes.main_app(live.gateway, self.access, self.only_server)
                 await asyncio.gather(
-                    port.serve(main_app, main_socket, stop, gateway.drain), port.serve(admin_app, admin_socket, stop)
+                    port.serve(main_app, main_socket, stop, live.gateway.drain),
+                    port.serve(self._admin_app(live, admin), admin_socket, stop),
                 )
 
     async def over_stdio(self, stop: asyncio.Event) -> None:
-        async with self._running(self.access.public_origin, lambda _: None) as gateway:
-            first_pass, stopping = asyncio.create_task(self.controller.sync()), asyncio.create_task(stop.wait())
-            await asyncio.wait([first_pass, stopping], return_when=asyncio.FIRST_COMPLETED)
+        async with self._running(self.access.public_origin, lambda _: None) as live:
+            started, stopping = asyncio.create_task(self._started(live)), asyncio.create_task(stop.wait())
+            await asyncio.wait([started, stopping], return_when=asyncio.FIRST_COMPLETED)
             if stop.is_set():
                 return
-            if endpoint := gateway.endpoints.get(self.only_server or ""):
+            if endpoint := live.gateway.endpoints.get(self.only_server or ""):
                 await stdio.serve(endpoint.mcp, stop)
                 return
-        raise UserError("there is nothing valid to serve; `reconciler validate` says why")
+        raise UserError("there is nothing valid to serve; the log above says why")
 
     @contextlib.asynccontextmanager
-    async def _running(self, origin: str | None, on_server: Callable[[str], None]) -> AsyncIterator[Gateway]:
-        runner = Runner(self.secrets)
-        gateway = Gateway(Services(runner, origin, self.retain_widgets, self.controller.catch_up))
+    async def embedded(self, admin: Address | None) -> AsyncIterator[ASGIApp]:
+        """The main port's routes, for another program to serve."""
+        async with contextlib.AsyncExitStack() as stack:
+            admin_socket = admin and stack.enter_context(port.bind(admin.host, admin.port, "admin_port"))
+            live = await stack.enter_async_context(self._running(self.access.public_origin, lambda _: None))
+            if admin and admin_socket:
+                stop = asyncio.Event()
+                serving = asyncio.create_task(port.serve(self._admin_app(live, admin), admin_socket, stop))
+                stack.push_async_callback(asyncio.wait, [serving])
+                stack.callback(stop.set)
+            await self.controller.sync()
+            yield routes.main_app(live.gateway, self.access, self.only_server)
+            await live.gateway.drain()
 
-        def swap(snapshot: Snapshot, plan: Plan) -> None:
-            gateway.swap(snapshot, plan)
-            for name, change in plan.servers.items():
-                if change.before is None:
-                    on_server(name)
+    async def _started(self, live: Live) -> None:
+        """A pipe has no probe, and many clients list only once, so its first answer waits for the upstreams."""
+        await self.controller.sync()
+        if live.gateway.is_serving:
+            await live.gateway.ready.wait()
 
+    def _admin_app(self, live: Live, admin: Address) -> ASGIApp:
+        def status() -> Status:
+            last = self.controller.status
+            return replace(
+                last, live=live.snapshot, diagnostics=(*last.diagnostics, *live.warnings), upstreams=live.upstreams()
+            )
+
+        return routes.admin_app(status, self.access, on_loopback=is_loopback(admin.host))
+
+    @contextlib.asynccontextmanager
+    async def _running(self, origin: str | None, on_server: Callable[[str], None]) -> AsyncIterator[Live]:
+        def services(runner: Runner) -> Services:
+            return Services(runner, origin, self.retain_widgets, self.controller.catch_up)
+
+        live = Live(self.secrets, self.supplied, self.controller.interval, services, on_server)
         try:
             async with asyncio.TaskGroup() as tasks:
-                loop = tasks.create_task(self.controller.run(swap))
-                yield gateway
-                loop.cancel()
+                loops = [tasks.create_task(self.controller.run(live.apply)), tasks.create_task(live.run())]
+                yield live
+                for loop in loops:
+                    loop.cancel()
+        except BaseExceptionGroup as group:
+            raise group.exceptions[0] from None  # An embedding program's own exception comes out as it went in.
         finally:
-            await gateway.close()
-            await runner.close()
+            await live.close()
 
 
 def _url(host: str, number: int) -> str:

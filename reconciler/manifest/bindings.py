@@ -11,9 +11,10 @@ from reconciler.manifest.templates import VARS, Templates
 from reconciler.model import template
 from reconciler.model.diagnostics import FileProblem, Problem, Site
 from reconciler.model.values import Json, canonical, suggest
-from reconciler.widgets.identity import default_uri, with_ui
+from reconciler.widgets.identity import default_uri
+from reconciler.widgets.listings import with_ui
 
-_ORIGIN = re.compile(r"(https?|wss?)://((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
+ORIGIN = re.compile(r"(https?|wss?)://((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 _POLICY = ("csp", "permissions", "prefersBorder", "domain")
 _NOT_OF_THE_WIDGET = frozenset({"id", "resource", "visibility"})
 
@@ -45,6 +46,8 @@ class Host:
     workspace: str | None
     vars: frozenset[str]
     shared: Mapping[str, SharedWidget]
+    upstreams: Mapping[str, frozenset[str]]
+    """The scopes of each."""
 
 
 class _Given(NamedTuple):
@@ -116,7 +119,7 @@ def resolve_meta(binding: Binding, variables: Mapping[str, str], problems: list[
         for index, (text, origin) in enumerate(zip(written, policy["csp"][key], strict=True)):
             if isinstance(origin, str) and template.vars_are_set(text, variables):
                 origin = origin.lower().removesuffix("/")
-                if not _ORIGIN.fullmatch(origin):
+                if not ORIGIN.fullmatch(origin):
                     remedy = "write a scheme and a host with no path, such as https://api.example.com"
                     message = f"{str(text)!r} is not an origin; {remedy}"
                     problems.append(Problem(binding.csp_site.at(key, index), "bad-origin", message))

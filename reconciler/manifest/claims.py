@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reconciler.manifest.bindings import Binding, resolve_meta
 from reconciler.model.diagnostics import Problem
-from reconciler.model.snapshot import Widget
+from reconciler.model.snapshot import Widget, fewest
 from reconciler.model.values import Json
 from reconciler.widgets.identity import MIME_TYPE, Page, version
 
@@ -81,7 +81,7 @@ def _widget(claims: Sequence[_Claim]) -> Widget:
     audience = frozenset(scopes for claim in claims for scopes in claim.audience)
     return Widget(
         listing={key: value for key, value in listing.items() if value},
-        scopes=min(audience, key=lambda scopes: (len(scopes), sorted(scopes))),
+        scopes=fewest(audience),
         content=first.page.html,
         digest=first.version,
         audience=audience,

@@ -1,19 +1,21 @@
 """A tree to `Desired`: all that git says, before any var is filled."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from reconciler.manifest import declared
+from reconciler.manifest import declared, handlers
 from reconciler.manifest.bindings import Host
 from reconciler.manifest.declared import EVERY_SERVER, THE_ONLY_SERVER, Function, Manifest
-from reconciler.manifest.files import Files, text
-from reconciler.manifest.link import Entry, Group, duplicate_tool, link
+from reconciler.manifest.files import Files, as_bytes, text
+from reconciler.manifest.link import Entry, Group, duplicate_tool, link, unknown_vars
 from reconciler.manifest.memo import Memo
 from reconciler.manifest.parse import parse
 from reconciler.manifest.report import LOST_DOCUMENTS, Report
+from reconciler.manifest.upstreams import RAISINDB
 from reconciler.model import limits
+from reconciler.model.backend import Code
 from reconciler.model.diagnostics import Diagnostic, FileProblem, Problem, Site
 from reconciler.model.values import suggest
 from reconciler.widgets.identity import Page
@@ -25,6 +27,8 @@ T = TypeVar("T")
 class DesiredServer:
     declared: declared.Server
     groups: tuple[Group, ...]
+    bound: frozenset[tuple[str, str]]
+    """Each upstream and tool of its that git binds, whether or not that gives this server a tool."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Desired:
     pages: Mapping[str, Page] = field(default_factory=dict)
     resources: Mapping[str, bytes] = field(default_factory=dict)
     prompts: Mapping[str, str] = field(default_factory=dict)
+    code: Mapping[str, Code] = field(default_factory=dict)
+    """By folder."""
 
 
 class Compiler:
@@ -65,8 +71,9 @@ class Compiler:
         desired = Desired(
             linked,
             self._load(pages, limits.WIDGET_BYTES, _page),
-            self._load(resources, limits.RESOURCE_BYTES, _bytes),
+            self._load(resources, limits.RESOURCE_BYTES, as_bytes),
             self._load(prompts, limits.MANIFEST_BYTES, text),
+            self._load_code(linked.values(), [path for path, _ in pages]),
         )
         for path, times in Counter(path for path, _ in (*resources, *prompts)).items():
             if file := self._files.found.get(path):  # Unlike a widget, each of these holds its own copy.
@@ -90,6 +97,13 @@ class Compiler:
                 self._report.add_manifest(manifest)
                 self._files.spend(path, manifest.alias_bytes)
         self._manifests = dict(sorted(loaded.items()))
+
+    def _load_code(self, servers: Iterable[DesiredServer], pages: Sequence[str]) -> dict[str, Code]:
+        named = {key: site for server in servers for group in server.groups for key, site in group.handlers.items()}
+        if not named:
+            return {}
+        manifests = (path for path, manifest in self._manifests.items() if manifest.servers or manifest.functions)
+        return handlers.load(named, {*manifests, *pages}, self._files, self._memo, self._report)
 
     def _servers(self) -> dict[str, declared.Server]:
         servers: dict[str, declared.Server] = {}
@@ -115,11 +129,11 @@ class Compiler:
 
     def _link(self, server: declared.Server, *, only: bool) -> DesiredServer:
         spec = server.spec
-        host = Host(spec.name, server.site, spec.workspace, frozenset(spec.vars), server.shared)
+        scopes = {name: upstream.unbound.scopes for name, upstream in server.upstreams.items()}
+        host = Host(spec.name, server.site, spec.workspace, frozenset(spec.vars), server.shared, scopes)
         # The same object for as long as it says the same, so that rewording a Server relinks no Function.
-        host = self._memo.get(
-            (Host, spec.name, server.site, spec.workspace, host.vars, repr(host.shared)), lambda: host
-        )
+        said = (spec.name, server.site, spec.workspace, host.vars, repr(host.shared), *scopes.items())
+        host = self._memo.get((Host, *said), lambda: host)
         targets = frozenset({spec.name, EVERY_SERVER, *([THE_ONLY_SERVER] if only else [])})
 
         entries: dict[str, list[Entry]] = {path: [] for target in targets for path in self._by_target.get(target, ())}
@@ -134,7 +148,26 @@ class Compiler:
                 self._memo.get(key, link, host, entries[path], manifest.functions if manifest else (), targets)
             )
         self._report.add(*self._memo.get((_across, server, *groups), lambda: list(_across(server, groups))))
-        return DesiredServer(server, tuple(groups))
+        return DesiredServer(server, tuple(groups), self._bound(server, host, groups))
+
+    def _bound(self, server: declared.Server, host: Host, groups: Sequence[Group]) -> frozenset[tuple[str, str]]:
+        if not server.upstreams:
+            return frozenset()
+        bound = set[tuple[str, str]]().union(*(group.forwards for group in groups))
+        used = {upstream for upstream, _ in bound} | ({RAISINDB} if server.operations else set())
+        for name, upstream in server.upstreams.items():
+            self._report.add(*unknown_vars(upstream.uses, host))
+            if name not in used and not upstream.unbound.expose:
+                message = f"nothing of {name!r} is served; bind one of its tools, add expose, or remove it"
+                self._report.add(
+                    Problem(upstream.site, "unused-upstream", message, "warning", absent_from=server.site.at("tools"))
+                )
+        entries = {layer.fields.get("function") for layer in server.tools}
+        for manifest in self._manifests.values():
+            for function, pin in manifest.pins:
+                if host.name in (function.meant_for or [host.name]) or function.name in entries:
+                    bound.add((pin.upstream, pin.tool))
+        return frozenset(bound)
 
     def _function(self, layer: declared.Layer) -> Function | None:
         name: str = layer.fields["function"]
@@ -213,7 +246,3 @@ def _page(path: str, data: bytes) -> Page:
     if not html.strip():
         raise FileProblem("empty-widget", f"{path!r} is empty; build or write the widget")
     return Page.of(html)
-
-
-def _bytes(_: str, data: bytes) -> bytes:
-    return data

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from reconciler.manifest import models
 from reconciler.manifest.templates import Use
+from reconciler.model import upstream
+from reconciler.model.backend import Forward
 from reconciler.model.diagnostics import Diagnostic, Problem, Site
 from reconciler.model.template import Text
 from reconciler.model.values import Json
@@ -21,7 +23,7 @@ class Layer:
     site: Site
     raisin: bool
     fields: Json
-    """Only those that are set, by their camelCase names. Either backend is under `backend`."""
+    """Only those that are set, by their camelCase names. Any backend is under `backend`."""
     uses: tuple[Use, ...]
 
 
@@ -33,6 +35,8 @@ class Function:
     block: Layer | None
     servers: tuple[str, ...]
     """Those to which the block adds a tool."""
+    meant_for: tuple[str, ...]
+    """Those that the block names, whether or not it is enabled."""
     problems_as_tool: tuple[Problem, ...]
     """A RaisinDB function that is never a tool need not meet MCP's rules."""
 
@@ -59,12 +63,22 @@ class Prompt:
 
 
 @dataclass(frozen=True, eq=False)
+class Upstream:
+    unbound: upstream.Upstream
+    """With its vars unfilled, and no URL."""
+    url: Text | None
+    site: Site
+    uses: tuple[Use, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Server:
     spec: models.Server
     """Without its lists, which are below."""
     site: Site
     name_site: Site
-    has_operations: bool
+    operations: tuple[str, ...]
+    upstreams: dict[str, Upstream]
     tools: list[Layer]
     shared: dict[str, SharedWidget]
     resources: list[Resource]
@@ -88,3 +102,8 @@ class Manifest:
     @cached_property
     def targets(self) -> frozenset[str]:
         return frozenset(server for function in self.functions for server in function.servers)
+
+    @cached_property
+    def pins(self) -> list[tuple[Function, Forward]]:
+        backends = ((function, function.body.fields.get("backend")) for function in self.functions)
+        return [(function, backend) for function, backend in backends if isinstance(backend, Forward)]

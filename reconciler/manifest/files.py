@@ -80,6 +80,10 @@ def _convert(convert: Callable[[str, bytes], T], path: str, data: bytes) -> T | 
         return problem.with_traceback(None)
 
 
+def as_bytes(_: str, data: bytes) -> bytes:
+    return data
+
+
 def text(path: str, data: bytes) -> str:
     """The same text however an editor saved it: no BOM, and `\\n` at each line's end."""
     try:

@@ -11,6 +11,7 @@ from reconciler.model import template
 from reconciler.model.backend import Http
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.template import Ref, Template, Text, parts_of
+from reconciler.model.values import Json
 
 _HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _COMPUTED_HEADERS = ("content-length", "transfer-encoding")
@@ -20,14 +21,44 @@ _VALUE = "\0"
 
 
 def declare(spec: models.Http, site: Site, templates: Templates, problems: list[Problem]) -> Http:
-    def url(text: str, at: Site, allowed: tuple[str, ...]) -> Text:
-        parsed: Text = templates.parse(text.strip(), at, allowed, is_url=True)
-        if complaint := _url_complaint(parsed):
-            problems.append(Problem(at, "bad-template", complaint))
-        elif isinstance(parsed, str) and not _has_origin(parsed):
-            problems.append(Problem(at, "bad-url", _NO_ORIGIN))
-        return parsed
+    if spec.body is not None and spec.form is not None:
+        problems.append(Problem(site.at("form"), "conflicting-fields", "a request has a body or a form; keep one"))
+    if (spec.body is not None or spec.form is not None) and "method" not in spec.model_fields_set:
+        message = "this body is sent with GET, the default; say which method you mean"
+        problems.append(Problem(site, "body-with-get", message, "warning"))
+    if spec.select is not None:
+        problems += (Problem(site.at("select"), "bad-value", said) for said in select.complaints(spec.select))
+    headers, oauth2 = declare_credentials(spec, site, REQUEST, templates, problems)
+    return Http(
+        url=declare_url(spec.url, site.at("url"), REQUEST, templates, problems),
+        method=spec.method,
+        arrays=spec.arrays,
+        query=templates.parse(spec.query, site.at("query"), REQUEST),
+        headers=headers,
+        body=templates.parse(spec.body, site.at("body"), REQUEST),
+        form=templates.parse(spec.form, site.at("form"), REQUEST),
+        oauth2=oauth2,
+        select=spec.select,
+    )
 
+
+def declare_url(text: str, site: Site, allowed: tuple[str, ...], templates: Templates, problems: list[Problem]) -> Text:
+    parsed: Text = templates.parse(text.strip(), site, allowed, is_url=True)
+    if complaint := _url_complaint(parsed):
+        problems.append(Problem(site, "bad-template", complaint))
+    elif isinstance(parsed, str) and not _has_origin(parsed):
+        problems.append(Problem(site, "bad-url", _NO_ORIGIN))
+    return parsed
+
+
+def declare_credentials(
+    spec: models.Http | models.Upstream,
+    site: Site,
+    allowed: tuple[str, ...],
+    templates: Templates,
+    problems: list[Problem],
+) -> tuple[Json | None, Json | None]:
+    """Its `headers`, and its `auth`'s grant."""
     headers = {name: value.strip() for name, value in (spec.headers or {}).items() if value is not None}
     spelled: dict[str, str] = {}
     for name in headers:
@@ -36,54 +67,43 @@ def declare(spec: models.Http, site: Site, templates: Templates, problems: list[
         if not _HEADER_NAME.fullmatch(name) or name.lower() in _COMPUTED_HEADERS:
             message = f"{name!r} is not a header that a manifest can set; rename or remove it"
             problems.append(Problem(site.at("headers", name), "bad-value", message))
-    if spec.body is not None and spec.form is not None:
-        problems.append(Problem(site.at("form"), "conflicting-fields", "a request has a body or a form; keep one"))
-    if (spec.body is not None or spec.form is not None) and "method" not in spec.model_fields_set:
-        message = "this body is sent with GET, the default; say which method you mean"
-        problems.append(Problem(site, "body-with-get", message, "warning"))
-    if spec.select is not None:
-        problems += (Problem(site.at("select"), "bad-value", said) for said in select.complaints(spec.select))
-
     oauth2 = None
     if spec.auth:
-        at = site.at("auth", "oauth2")
-        oauth2 = templates.parse(spec.auth.oauth2.model_dump(exclude={"token_url"}), at, CREDENTIALS)
-        oauth2["token_url"] = url(spec.auth.oauth2.token_url, at.at("tokenUrl"), CREDENTIALS)
+        grant, at = spec.auth.oauth2, site.at("auth", "oauth2")
+        oauth2 = templates.parse(grant.model_dump(exclude={"token_url"}), at, CREDENTIALS)
+        oauth2["token_url"] = declare_url(grant.token_url, at.at("tokenUrl"), CREDENTIALS, templates, problems)
         if "authorization" in spelled:
             message = "auth sets the Authorization header, and so does headers; keep one"
             problems.append(Problem(site.at("auth"), "conflicting-fields", message))
-    return Http(
-        url=url(spec.url, site.at("url"), REQUEST),
-        method=spec.method,
-        arrays=spec.arrays,
-        query=templates.parse(spec.query, site.at("query"), REQUEST),
-        headers=templates.parse(headers or None, site.at("headers"), REQUEST),
-        body=templates.parse(spec.body, site.at("body"), REQUEST),
-        form=templates.parse(spec.form, site.at("form"), REQUEST),
-        oauth2=oauth2,
-        select=spec.select,
-    )
+    return templates.parse(headers or None, site.at("headers"), allowed), oauth2
 
 
 def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Problem]) -> Http:
-    def url(text: Text, at: Site) -> Text:
-        if isinstance(text, str):  # `declare` has checked it.
-            return text
-        bound = _bind_url(text, variables)
-        if template.vars_are_set(text, variables) and not _has_origin(parts_of(bound)[0]) and not _url_complaint(text):
-            problems.append(Problem(at, "bad-url", _NO_ORIGIN))
-        return bound
-
-    oauth2 = template.bind(http.oauth2, variables)
-    if http.oauth2:
-        oauth2 = oauth2 | {"token_url": url(http.oauth2["token_url"], site.at("auth", "oauth2", "tokenUrl"))}
-    query, headers, body, form = template.bind([http.query, http.headers, http.body, http.form], variables)
-    return Http(
-        url(http.url, site.at("url")), http.method, http.arrays, query, headers, body, form, oauth2, http.select
+    url, oauth2 = (
+        bind_url(http.url, site.at("url"), variables, problems),
+        bind_oauth2(http.oauth2, site, variables, problems),
     )
+    query, headers, body, form = template.bind([http.query, http.headers, http.body, http.form], variables)
+    return Http(url, http.method, http.arrays, query, headers, body, form, oauth2, http.select)
 
 
-def _bind_url(url: Template, variables: Mapping[str, str]) -> Text:
+def bind_url(url: Text, site: Site, variables: Mapping[str, str], problems: list[Problem]) -> Text:
+    if isinstance(url, str):  # `declare_url` has checked it.
+        return url
+    bound = _with_vars(url, variables)
+    if template.vars_are_set(url, variables) and not _has_origin(parts_of(bound)[0]) and not _url_complaint(url):
+        problems.append(Problem(site, "bad-url", _NO_ORIGIN))
+    return bound
+
+
+def bind_oauth2(oauth2: Json | None, site: Site, variables: Mapping[str, str], problems: list[Problem]) -> Json | None:
+    if oauth2 is None:
+        return None
+    token_url = bind_url(oauth2["token_url"], site.at("auth", "oauth2", "tokenUrl"), variables, problems)
+    return {**template.bind(oauth2, variables), "token_url": token_url}
+
+
+def _with_vars(url: Template, variables: Mapping[str, str]) -> Text:
     bound: list[str | Ref] = []
     for part, following in zip(url.parts, (*url.parts[1:], ""), strict=True):
         value = template.bind_part(part, variables)

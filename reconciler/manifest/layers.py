@@ -2,15 +2,16 @@
 
 from typing import Any
 
-from reconciler.manifest import http, models, portability
+from reconciler.manifest import handlers, http, models, portability
 from reconciler.manifest.declared import Layer
 from reconciler.manifest.fields import spellings
 from reconciler.manifest.schemas import schema_problems
 from reconciler.manifest.templates import RETURNS, TOOL_TEXT, Templates
-from reconciler.model.backend import Returns
+from reconciler.model.backend import Forward, Returns
 from reconciler.model.diagnostics import Problem, Site
 
-_NOT_OF_THE_TOOL = frozenset({"kind", "api_version", "enabled", "servers", "mcp", "returns", "http"})
+_BACKENDS = ("returns", "http", "python", "upstream")
+_NOT_OF_THE_TOOL = frozenset({"kind", "api_version", "enabled", "servers", "mcp", *_BACKENDS})
 
 
 def layer(spec: models.ToolFields, site: Site, raisin: bool, problems: list[Problem]) -> Layer:
@@ -35,13 +36,17 @@ def layer(spec: models.ToolFields, site: Site, raisin: bool, problems: list[Prob
             fields["backend"] = Returns(templates.parse(spec.returns, site.at("returns"), RETURNS))
         if spec.http:
             fields["backend"] = http.declare(spec.http, site.at("http"), templates, problems)
+        if spec.python:
+            fields["backend"] = handlers.declare(spec.python, site.at("python"), templates, problems)
+        if spec.upstream:
+            fields["backend"] = Forward(spec.upstream.id, spec.upstream.tool or spec.name or "")
     return Layer(site, raisin, fields, tuple(templates.uses))
 
 
 def check_backend(written: dict[str, Any], model: type[models.Runnable], site: Site, *, needed: bool) -> list[Problem]:
     """Judged on what was written, since a backend that has an error is still not a missing one."""
     known = spellings(model)
-    choices = [key for key in ("function", "returns", "http") if key in known]
+    choices = [key for key in ("function", *_BACKENDS) if key in known]
     given = [key for key in written if key in choices and written[key] is not None]
     if len(given) > 1:
         message = f"{given[0]!r} and {given[1]!r} both say what runs; keep one"

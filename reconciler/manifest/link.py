@@ -5,21 +5,22 @@ That pair is the unit of reuse: a commit relinks only the groups whose file, ent
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from reconciler.manifest import bindings, portability
 from reconciler.manifest.bindings import Binding, Host
 from reconciler.manifest.declared import THE_ONLY_SERVER, Function, Layer
 from reconciler.manifest.templates import Templates, Use
-from reconciler.model.backend import Backend
+from reconciler.manifest.upstreams import RAISINDB
+from reconciler.model.backend import FILLABLE, Backend, Forward, Python
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.schema import Parameters, Validator, structured
 from reconciler.model.snapshot import DEFAULT_TIMEOUT
 from reconciler.model.template import Text
 from reconciler.model.values import Json, suggest
-from reconciler.widgets.identity import with_ui
+from reconciler.widgets.listings import BINDING_KEYS, as_pinned, with_ui
 
-_TOOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
+TOOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _LISTED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations", "icons")
 _ANY_OBJECT = {"type": "object"}
 _NO_SCOPES = frozenset[str]()
@@ -53,6 +54,10 @@ class Group:
     """Each widget file, and where it is named."""
     shared_widgets: set[str] = field(default_factory=set)
     secrets: dict[str, Site] = field(default_factory=dict)
+    handlers: dict[tuple[str, str], Site] = field(default_factory=dict)
+    """Each Python file and function, and a place that names it."""
+    forwards: set[tuple[str, str]] = field(default_factory=set)
+    """Each upstream and tool of its that is bound."""
 
 
 def link(host: Host, entries: Sequence[Entry], functions: Sequence[Function], targets: frozenset[str]) -> Group:
@@ -66,7 +71,7 @@ def link(host: Host, entries: Sequence[Entry], functions: Sequence[Function], ta
         if function and not function.enabled:
             continue
         if function and function in named:
-            group.problems += _unused_block(function, host)
+            group.problems += _unused_block(function, own, host)
         if tool := _tool(own, function, host, group):
             if (first := group.tools.setdefault(tool.listing["name"], tool)) is not tool:
                 group.problems.append(duplicate_tool(tool, first))
@@ -75,9 +80,9 @@ def link(host: Host, entries: Sequence[Entry], functions: Sequence[Function], ta
     return group
 
 
-def _unused_block(function: Function, host: Host) -> Iterator[Problem]:
+def _unused_block(function: Function, entry: Layer, host: Host) -> Iterator[Problem]:
     if function.block and function.servers in ((host.name,), (THE_ONLY_SERVER,)):
-        for name in function.block.fields.keys() - {"scopes"}:
+        for name in function.block.fields.keys() - entry.fields.keys() - {"scopes"}:
             message = (
                 f"{host.name} names this Function in its tools, and takes only scopes from here; move {name} there"
             )
@@ -110,12 +115,13 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
         templates = Templates(problems)
         binding = bindings.link(ui, own.site.at("ui"), own.raisin, host, templates, problems)
         uses += tuple(templates.uses)
-        problems += bindings.reserved(meta, site_of("meta"), ("resourceUri", "visibility"))
+        problems += bindings.reserved(meta, site_of("meta"), BINDING_KEYS)
         if ui.visibility:
             meta = with_ui(meta, {"visibility": [who for who in ("model", "app") if who in ui.visibility]})
     if meta:
         listing["_meta"] = meta
-    problems += _unknown_names(uses, listing["inputSchema"], host)
+    problems += unknown_vars(uses, host)
+    problems += _unknown_arguments(uses, listing["inputSchema"])
     for ref, site in uses:
         if ref.source == "secret":
             group.secrets.setdefault(ref.name, site)
@@ -128,12 +134,15 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
                 Problem(own.site, "missing-field", "'name' is required; add it", absent_from=own.site.at("name"))
             )
         return None
-    if not _TOOL_NAME.fullmatch(fields["name"]):
+    if not TOOL_NAME.fullmatch(fields["name"]):
         message = f"{fields['name']!r} cannot name a tool; use at most 128 letters, digits, _, - and ."
         problems.append(Problem(site_of("name"), "bad-name", message))
     else:
         problems += portability.of_name(host.name, fields["name"], site_of("name"))
-    if binding and "outputSchema" not in fields:
+    backend = _backend(fields, body, host, group, is_pin=function is not None)
+    if isinstance(backend, Forward):
+        scopes += host.upstreams.get(backend.upstream, ())
+    if binding and "outputSchema" not in fields and not (isinstance(backend, Forward) and backend.omitted):
         message = (
             "nothing says what this widget may expect, so diff cannot tell when a result breaks it; add outputSchema"
         )
@@ -144,7 +153,7 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
         own=own,
         listing={"name": fields["name"]} | listing,
         scopes=frozenset(scopes) if scopes else _NO_SCOPES,
-        backend=fields.get("backend"),
+        backend=backend,
         backend_site=body.site,
         is_raisin=body.raisin,
         text=fields.get("text"),
@@ -153,13 +162,37 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
     )
 
 
-def _unknown_names(uses: Sequence[Use], schema: Json, host: Host) -> Iterator[Problem]:
+def _backend(fields: Json, body: Layer, host: Host, group: Group, *, is_pin: bool) -> Backend | None:
+    backend: Backend | None = fields.get("backend")
+    if isinstance(backend, Python):
+        group.handlers.setdefault((backend.file, backend.function), body.site.at("python", "handler"))
+    elif isinstance(backend, Forward):
+        if backend.upstream not in host.upstreams:
+            remedy = suggest(backend.upstream, host.upstreams, "add it to the Server's upstreams")
+            message = f"{host.name} has no upstream {backend.upstream!r}; {remedy}"
+            site, declared_at = body.site.at("upstream"), host.site.at("upstreams")
+            group.problems.append(Problem(site, "unknown-upstream", message, absent_from=declared_at))
+        pin = {"inputSchema": _ANY_OBJECT, **body.fields, "_meta": body.fields.get("meta", {})}
+        omitted = frozenset() if is_pin else FILLABLE.difference(fields)
+        backend = replace(backend, omitted=omitted, pin=as_pinned(pin) if is_pin else None)
+    elif backend is None and body.raisin and RAISINDB in host.upstreams:
+        backend = Forward(RAISINDB, fields["name"], frozenset())
+    if isinstance(backend, Forward):
+        group.forwards.add((backend.upstream, backend.tool))
+    return backend
+
+
+def unknown_vars(uses: Sequence[Use], host: Host) -> Iterator[Problem]:
     for ref, site in uses:
         if ref.source == "var" and ref.name not in host.vars:
             remedy = suggest(ref.name, host.vars, f"add {ref.name} to its vars")
             message = f"{ref} is not declared by the server {host.name}; {remedy}"
             yield Problem(site, "unknown-var", message, absent_from=host.site.at("vars"))
-        elif ref.source == "args" and ref.name and ref.name not in schema.get("properties", ()):
+
+
+def _unknown_arguments(uses: Sequence[Use], schema: Json) -> Iterator[Problem]:
+    for ref, site in uses:
+        if ref.source == "args" and ref.name and ref.name not in schema.get("properties", ()):
             parameters = Parameters(schema)
             if not parameters.admits(ref.name):
                 remedy = suggest(ref.name, parameters.names, "add it to inputSchema's properties")

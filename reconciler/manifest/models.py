@@ -124,6 +124,46 @@ class Http(Model):
     """JMESPath over {status, headers, links, body}. Default: the body."""
 
 
+class Python(Model):
+    """A function from the repository, run in a worker process. Needs --allow-exec."""
+
+    handler: Annotated[Text, _matching(r".+\.py:[^\W\d]\w*", "FILE.py:FUNCTION, such as functions/orders.py:approve")]
+    env: dict[str, Text] = Field({})
+
+
+class UpstreamTool(Model):
+    """A tool of one of the Server's upstreams."""
+
+    id: Name
+    tool: Name | None = None
+    """The upstream's name for it. Default: this one's."""
+
+
+def _short_for(key: str, model: type[Model]) -> BeforeValidator:
+    """A string stands for a mapping of this one key."""
+    return BeforeValidator(
+        lambda value: {key: value} if isinstance(value, str) else value, json_schema_input_type=model | str
+    )
+
+
+class Upstream(Model):
+    """Another MCP server: a url, a command, or neither if the embedding program supplies it."""
+
+    id: Annotated[Text, _matching(r"[A-Za-z0-9_-]+", "letters, digits, - and _")]
+    url: Text | None = None
+    headers: dict[str, Text | None] | None = None
+    auth: Auth | None = None
+    command: Annotated[Many[Text], Field(min_length=1)] | None = None
+    """A program and its arguments, to speak MCP over stdio. Needs --allow-exec."""
+    env: dict[str, Text] = Field({})
+    prefix: Annotated[Text, _matching(r"[A-Za-z0-9._-]*", "letters, digits, _, - and .")] | None = None
+    """Put before the name of each exposed tool and prompt."""
+    scopes: Many[Scope] = Field([])
+    """A caller needs all of these for anything that comes from it."""
+    expose: Many[Name] = Field([])
+    """Globs over tool names, prompt names and resource URIs. The last that matches decides, and ! hides."""
+
+
 class Annotations(Model):
     title: Text | None = None
     read_only_hint: bool | None = None
@@ -172,11 +212,11 @@ class ToolFields(Model):
 
 
 class Runnable(ToolFields):
-    unsupported = ToolFields.unsupported | {"python", "upstream"}
-
     returns: JsonValue = None
     """A backend: this value, with its templates filled, is the result."""
     http: Http | None = None
+    python: Annotated[Python, _short_for("handler", Python)] | None = None
+    upstream: Annotated[UpstreamTool, _short_for("id", UpstreamTool)] | None = None
 
 
 class Tool(Runnable):
@@ -232,19 +272,13 @@ class PromptArgument(Model):
     required: bool | None = None
 
 
-def _argument(value: Any) -> Any:
-    return {"name": value} if isinstance(value, str) else value
-
-
 class Prompt(Model):
     """A prompt: either text or a file."""
 
     name: Name
     title: Text | None = None
     description: Text | None = None
-    arguments: Many[
-        Annotated[PromptArgument, BeforeValidator(_argument, json_schema_input_type=PromptArgument | str)]
-    ] = Field([])
+    arguments: Many[Annotated[PromptArgument, _short_for("name", PromptArgument)]] = Field([])
     text: Text | None = None
     file: Name | None = None
     scopes: Many[Scope] = Field([])
@@ -253,7 +287,7 @@ class Prompt(Model):
 class Server(Document):
     """An MCP server, served at /mcp/<name>."""
 
-    unsupported = frozenset({"upstreams", "assets"})
+    unsupported = frozenset({"assets"})
 
     name: Text
     """Lower-case letters, digits, - and _."""
@@ -267,6 +301,7 @@ class Server(Document):
     workspace: Name | None = None
     vars: dict[str, Text | None] = Field({})
     """Defaults for ${var.NAME}. Null means that serve must be given a value."""
+    upstreams: list[Upstream] = Field([])
     ui_resources: list[UiResource] = Field([], alias="ui_resources")
     tools: list[Tool] = Field([])
     resources: list[Resource] = Field([])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from reconciler.manifest import declared, layers, loader, models, paths, raisin
+from reconciler.manifest import declared, layers, loader, models, paths, raisin, upstreams
 from reconciler.manifest.declared import EVERY_SERVER, THE_ONLY_SERVER, Manifest
 from reconciler.manifest.prompts import prompt_text
 from reconciler.manifest.recognise import Ours, cut_off, recognise
@@ -53,7 +53,7 @@ class _DocumentParser:
         """Whether enough was sound to add it to the manifest."""
         if not self._raisin:
             written = {key: value for key, value in document.items() if not key.startswith("x-")}
-            return self._server(written, False) if self._kind == "Server" else self._function(written)
+            return self._server(written, ()) if self._kind == "Server" else self._function(written)
         if not isinstance(properties := document.get("properties"), dict):
             self._problem(self._site, "missing-field", "a node keeps its fields under 'properties'; add that mapping")
             return False
@@ -66,7 +66,7 @@ class _DocumentParser:
         if properties.get("slug") is None:
             self._problem(self._site, "missing-field", "'slug' is required; add it")
             return False
-        return self._server(raisin.server(properties), raisin.has_operations(properties))
+        return self._server(raisin.server(properties), raisin.operations(properties))
 
     def _function(self, written: Json) -> bool:
         site = self._site
@@ -84,15 +84,17 @@ class _DocumentParser:
         if spec.enabled and spec.mcp and spec.mcp.enabled:
             servers = tuple(spec.mcp.servers or [EVERY_SERVER if self._raisin else THE_ONLY_SERVER])
         as_tool = tuple(own) if self._raisin else ()
-        self._manifest.functions.append(declared.Function(spec.name, spec.enabled, body, block, servers, as_tool))
+        meant_for = tuple(spec.mcp.servers or ()) if spec.mcp else ()
+        function = declared.Function(spec.name, spec.enabled, body, block, servers, meant_for, as_tool)
+        self._manifest.functions.append(function)
         return True
 
-    def _server(self, written: Json, has_operations: bool) -> bool:
+    def _server(self, written: Json, operations: tuple[str, ...]) -> bool:
         site = self._site
         # Each item of a list is checked alone, so that one that is broken hides nothing about the rest.
         lists: dict[str, list[Any]] = {}
         head = dict(written)
-        for name in ("ui_resources", "tools", "resources", "prompts"):
+        for name in ("upstreams", "ui_resources", "tools", "resources", "prompts"):
             if (key := key_in(head, name)) and isinstance(head[key], list):
                 lists[name], head[key] = head[key], []
         problems: list[Problem] = []
@@ -104,6 +106,10 @@ class _DocumentParser:
             spec = conform(models.Server, head | {"name": f"in {site.file}"}, site, [])
         self._problems += (replace(problem, site=self._as_written(problem.site)) for problem in problems)
 
+        declared_upstreams = {
+            upstream.id: upstreams.declare(upstream, at, self._problems)
+            for upstream, at in self._items(models.Upstream, lists, "upstreams", unique="id")
+        }
         tools = []
         for tool, at in self._items(models.Tool, lists, "tools"):
             self._problems += layers.check_backend(lists["tools"][int(at.path[-1])], models.Tool, at, needed=True)
@@ -120,7 +126,9 @@ class _DocumentParser:
         prompts = [self._prompt(*item) for item in self._items(models.Prompt, lists, "prompts", unique="name")]
         if spec:
             name_site = self._as_written(site.at("name"))
-            server = declared.Server(spec, site, name_site, has_operations, tools, shared, resources, prompts)
+            server = declared.Server(
+                spec, site, name_site, operations, declared_upstreams, tools, shared, resources, prompts
+            )
             self._manifest.servers.append(server)
         return named
 

@@ -41,7 +41,7 @@ class Places:
         declared = self._desired.servers[server].declared
         if kind == "server":
             return declared.site.at(*path)
-        if kind in ("resource", "prompt"):
+        if kind in ("resource", "prompt", "upstream"):
             site = self._contents.get((server, kind, name))
             return site.at(*path) if site else declared.name_site
         if (tool := self._tools.get((server, name))) is None:
@@ -65,4 +65,5 @@ class Places:
         for name, server in self._desired.servers.items():
             sites |= {(name, "resource", each.spec.uri): each.site for each in server.declared.resources}
             sites |= {(name, "prompt", each.spec.name): each.site for each in server.declared.prompts}
+            sites |= {(name, "upstream", key): each.site for key, each in server.declared.upstreams.items()}
         return sites

@@ -10,7 +10,22 @@ from reconciler.model.values import Json, nearest
 SERVER_KEYS = {"name": "slug", "title": "name"}
 """Where a node keeps what we call a Server's name and title."""
 
-NEVER_ON_A_NODE = frozenset({"enabled", "mcp", "public", "scopes", "tools", "ui", "ui_resources", "http", "returns"})
+NEVER_ON_A_NODE = frozenset(
+    {
+        "enabled",
+        "mcp",
+        "public",
+        "scopes",
+        "tools",
+        "ui",
+        "ui_resources",
+        "http",
+        "returns",
+        "python",
+        "upstream",
+        "upstreams",
+    }
+)
 
 _OF_A_BLOCK = ("ui", "servers")
 _THEIRS = frozenset({"data", "icon", "metadata", "resource_limits", "version"})
@@ -39,9 +54,10 @@ def function(properties: Json, file: str) -> Json:
     }
 
 
-def has_operations(properties: Json) -> bool:
-    operations = reach(properties, ("data", "operations"))
-    return isinstance(operations, str | list) and bool(operations)
+def operations(properties: Json) -> tuple[str, ...]:
+    """The names of RaisinDB's own tools that the server has."""
+    named = reach(properties, ("data", "operations"))
+    return tuple(name for name in (named if isinstance(named, list) else [named]) if isinstance(name, str) and name)
 
 
 def _ours(model: type[Model], properties: Json) -> Json:

@@ -25,6 +25,9 @@ class Report:
     def add(self, *problems: Problem) -> None:
         self._problems += problems
 
+    def add_diagnostic(self, diagnostic: Diagnostic) -> None:
+        self._diagnostics.append(diagnostic)
+
     def add_unreadable(self, *diagnostics: Diagnostic) -> None:
         self._diagnostics += diagnostics
         if diagnostics:

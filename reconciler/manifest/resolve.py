@@ -1,20 +1,22 @@
 """`Desired` and the settings of this process to servers: vars filled, and each widget given its URI."""
 
+import posixpath
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from reconciler.manifest import contents, declared, http
+from reconciler.manifest import contents, declared, http, upstreams
 from reconciler.manifest.claims import Claims
 from reconciler.manifest.compile import Desired, DesiredServer
 from reconciler.manifest.link import DesiredTool, Group
 from reconciler.manifest.memo import Memo
 from reconciler.manifest.report import LOST_DOCUMENTS, Report
 from reconciler.model import template
-from reconciler.model.backend import Backend, Http, Returns
+from reconciler.model.backend import Backend, Code, Http, Python, Returns
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.snapshot import Prompt, Resource, Server, Tool
 from reconciler.model.values import suggest
-from reconciler.widgets.identity import Page, with_widget
+from reconciler.widgets.identity import Page
+from reconciler.widgets.listings import with_widget
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,9 @@ class Settings:
     """The one server to resolve, if not all."""
     has_secret: Callable[[str, str], bool] | None = None
     """Given only for serving, which needs every var, secret and backend. Takes a server and a name."""
+    allow_exec: bool = False
+    supplied: frozenset[str] = frozenset()
+    """The ids of the upstreams that the embedding program has."""
 
 
 @dataclass(eq=False)
@@ -46,13 +51,14 @@ def _resolve(server: DesiredServer, desired: Desired, settings: Settings, memo: 
     variables = _variables(server.declared, settings)
     values = tuple(variables.items())
     if settings.has_secret:
-        report.add(*_unmet_needs(server, variables, settings.has_secret))
+        report.add(*_unmet_needs(server, variables, settings.has_secret), *_not_allowed(server, settings))
 
     groups = []
     for group in server.groups:
         pages = {path: desired.pages[path] for path in group.pages if path in desired.pages}
-        group_key = (_group, group, values, *pages.items())
-        groups.append(memo.get(group_key, _group, group, variables, pages, settings.has_secret is not None))
+        code = {path: desired.code[posixpath.dirname(path)] for path, _ in group.handlers}
+        group_key = (_group, group, values, *pages.items(), *code.values())
+        groups.append(memo.get(group_key, _group, group, variables, pages, code, settings.has_secret is not None))
     resources = [
         memo.get((resource, data), contents.resource, resource, data)
         for resource in server.declared.resources
@@ -65,8 +71,8 @@ def _resolve(server: DesiredServer, desired: Desired, settings: Settings, memo: 
         prompts.append(prompt)
         report.add(*problems)
 
-    key = (_server, server.declared, values, *groups, *resources, *prompts)
-    resolved, problems = memo.get(key, _server, server.declared, variables, groups, resources, prompts)
+    key = (_server, server.declared, server.bound, values, *groups, *resources, *prompts)
+    resolved, problems = memo.get(key, _server, server, variables, groups, resources, prompts)
     report.add(*problems)
     return resolved
 
@@ -81,17 +87,17 @@ def _variables(server: declared.Server, settings: Settings) -> dict[str, str]:
     return variables
 
 
-def _group(group: Group, variables: Mapping[str, str], pages: Mapping[str, Page], serving: bool) -> _ResolvedGroup:
+def _group(
+    group: Group, variables: Mapping[str, str], pages: Mapping[str, Page], code: Mapping[str, Code], serving: bool
+) -> _ResolvedGroup:
     resolved = _ResolvedGroup()
     bound: dict[int, Backend | None] = {}  # Many tools may share one Function's backend.
     for name, tool in group.tools.items():
         if id(tool.backend) not in bound:
-            bound[id(tool.backend)] = _backend(tool, variables, resolved.problems)
+            bound[id(tool.backend)] = _backend(tool, variables, code, resolved.problems)
         backend, listing = bound[id(tool.backend)], tool.listing
         if backend is None and serving and tool.is_raisin:
-            message = (
-                f"{name!r} runs only in RaisinDB, so it is not served; give its function an http or returns backend"
-            )
+            message = f"{name!r} runs only in RaisinDB, so it is not served; declare an upstream with id raisindb"
             resolved.problems.append(Problem(tool.backend_site, "needs-raisindb", message, "warning"))
             continue
         if tool.binding and (page := pages.get(tool.binding.path)):
@@ -101,19 +107,28 @@ def _group(group: Group, variables: Mapping[str, str], pages: Mapping[str, Page]
     return resolved
 
 
-def _backend(tool: DesiredTool, variables: Mapping[str, str], problems: list[Problem]) -> Backend | None:
-    if isinstance(tool.backend, Http):
-        return http.bind(tool.backend, tool.backend_site.at("http"), variables, problems)
-    return tool.backend and Returns(template.bind(tool.backend.value, variables))
+def _backend(
+    tool: DesiredTool, variables: Mapping[str, str], code: Mapping[str, Code], problems: list[Problem]
+) -> Backend | None:
+    match backend := tool.backend:
+        case Http():
+            return http.bind(backend, tool.backend_site.at("http"), variables, problems)
+        case Returns(value):
+            return Returns(template.bind(value, variables))
+        case Python():
+            return replace(backend, env=template.bind(backend.env, variables), code=code[backend.file])
+        case _:
+            return backend
 
 
 def _server(
-    server: declared.Server,
+    desired: DesiredServer,
     variables: Mapping[str, str],
     groups: list[_ResolvedGroup],
     resources: list[Resource],
     prompts: list[Prompt],
 ) -> tuple[Server, list[Problem]]:
+    server = desired.declared
     tools: dict[str, Tool] = {}
     problems: list[Problem] = []
     for group in groups:
@@ -137,6 +152,12 @@ def _server(
         resources={resource.listing["uri"]: resource for resource in resources},
         widgets=widgets,
         prompts={prompt.listing["name"]: prompt for prompt in prompts},
+        upstreams={
+            name: upstreams.bind(
+                each, variables, frozenset(t for u, t in desired.bound if u == name), server.operations, problems
+            )
+            for name, each in server.upstreams.items()
+        },
     )
     return resolved, problems
 
@@ -149,13 +170,31 @@ def _unmet_needs(
         message = f"{name} has no value; pass --var {name}=… or set RECONCILER_VAR_{name}"
         yield Problem(site.at("vars", name), "missing-var", message)
     secrets = {name: at for group in reversed(server.groups) for name, at in group.secrets.items()}
+    uses = (use for upstream in server.declared.upstreams.values() for use in upstream.uses)
+    secrets |= {ref.name: at for ref, at in uses if ref.source == "secret"}
     for name, at in secrets.items():
         if not has_secret(spec.name, name):
             remedy = f"put it in the file {name} in --secrets-dir, or set RECONCILER_SECRET_{name}"
             yield Problem(at, "missing-secret", f"the secret {name} is missing or empty; {remedy}")
-    if server.declared.has_operations:
-        message = "data.operations run only in RaisinDB, so they are not served; call RaisinDB for them"
+    if server.declared.operations and upstreams.RAISINDB not in server.declared.upstreams:
+        message = "data.operations run only in RaisinDB, so they are not served; declare an upstream with id raisindb"
         yield Problem(site.at("data", "operations"), "needs-raisindb", message, "warning")
+
+
+def _not_allowed(server: DesiredServer, settings: Settings) -> Iterator[Problem]:
+    runs = [site for group in server.groups for site in group.handlers.values()]
+    for name, upstream in server.declared.upstreams.items():
+        if upstream.unbound.command:
+            runs.append(upstream.site.at("command"))
+        elif upstream.url is None and name not in settings.supplied:
+            message = (
+                f"no program has supplied {name!r}; give it a url or a command, or pass it to Reconciler(upstreams=…)"
+            )
+            yield Problem(upstream.site, "missing-upstream", message, absent_from=upstream.site)
+    for site in () if settings.allow_exec else runs:
+        yield Problem(
+            site, "needs-allow-exec", "this runs code; serve with --allow-exec, which lets whoever can commit do so"
+        )
 
 
 def _stray_settings(desired: Desired, settings: Settings) -> Iterator[Problem]:
@@ -163,6 +202,11 @@ def _stray_settings(desired: Desired, settings: Settings) -> Iterator[Problem]:
     if settings.server is not None and settings.server not in desired.servers:
         remedy = suggest(settings.server, desired.servers, "define it, or correct --server")
         yield Problem(root, "unknown-server", f"no Server is {settings.server!r}; {remedy}", absent_from=LOST_DOCUMENTS)
+    if settings.supplied:
+        known = (each for server in desired.servers.values() for each in server.declared.upstreams.values())
+        for name in settings.supplied - {u.unbound.id for u in known if u.url is None and not u.unbound.command}:
+            message = f"the program supplies {name!r} in vain; declare an upstream with that id and no url or command"
+            yield Problem(root, "unused-upstream", message, "warning", absent_from=LOST_DOCUMENTS)
     if settings.vars:
         names = {n for name, s in desired.servers.items() for v in s.declared.spec.vars for n in (v, f"{name}.{v}")}
         for name in settings.vars.keys() - names:

@@ -24,6 +24,7 @@ _IN_PLACE_OF_A_WORD = {
     "mcp": "true, false or a mapping",
     "tools": "a mapping, such as - function: NAME",
     "http": "a mapping, such as url: URL",
+    "upstreams": "a mapping, such as - id: NAME",
     "ui": "a mapping, such as entry: FILE",
 }
 

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from reconciler.model import template
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.template import Ref
+from reconciler.model.values import Json
 
 VARS = ("var",)
 CREDENTIALS = ("var", "secret")
 REQUEST = ("var", "secret", "args", "caller")
+UPSTREAM_HEADERS = ("var", "secret", "caller")
 RETURNS = ("var", "args", "caller")
 TOOL_TEXT = ("args", "result")
 PROMPT_TEXT = ("args",)
@@ -65,6 +67,16 @@ class Templates:
 
     def _problem(self, site: Site, message: str) -> None:
         self._problems.append(Problem(site, "bad-template", message))
+
+
+def environment(written: Json, site: Site, templates: Templates, problems: list[Problem]) -> Json:
+    for name, value in written.items():
+        if not name or "=" in name or "\0" in name + value:
+            problems.append(
+                Problem(site.at(name), "bad-value", f"{name!r} cannot be set in an environment; correct it")
+            )
+    parsed: Json = templates.parse(written, site, CREDENTIALS)
+    return parsed
 
 
 def _complaint(ref: Ref, allowed: tuple[str, ...], is_url: bool) -> str | None:

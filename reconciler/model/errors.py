@@ -15,3 +15,8 @@ class Unsettled(Unreachable):
 
 class ToolError(Exception):
     """A call failed. The message goes to the caller, so it holds no secret and no filled template."""
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """From inside any number of task groups."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

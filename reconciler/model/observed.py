@@ -16,11 +16,12 @@ class Content(NamedTuple):
 @dataclass(frozen=True)
 class Observed:
     url: str
-    """Without credentials or a query."""
+    """Without credentials or a query. For a command, its program."""
     title: str | None
     version: str | None
     instructions: str | None
     lists: Mapping[ListName, Sequence[Json]]
+    templates: Sequence[str]
     contents: Mapping[str, Content]
     """By URI: of each widget, and of the resources that were asked for."""
     unreadable: Mapping[str, str]

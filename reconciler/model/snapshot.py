@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from reconciler.model.backend import Backend
+from reconciler.model.backend import Backend, Forward
 from reconciler.model.caller import Caller
 from reconciler.model.schema import Parameters, Validator
 from reconciler.model.template import ABSENT, Text, reach
+from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, canonical
 
 ListName = Literal["tools", "resources", "prompts"]
@@ -41,7 +42,7 @@ class Item:
 
     @property
     def order(self) -> tuple[str, str]:
-        return self.listing["name"], self.listing.get("uri", "")
+        return self.listing["name"], self.listing.get("uri") or self.listing.get("uriTemplate", "")
 
     @cached_property
     def listed_size(self) -> int:
@@ -85,12 +86,11 @@ class Resource(Item):
 
 
 @dataclass(frozen=True, eq=False)
-class Widget(Resource):
-    """One HTML file under one policy. Neither its listing nor its content holds the server's origin."""
+class Shared(Resource):
+    """A resource that may be read by whoever may see any one of the tools that bring it."""
 
-    content: str
     audience: frozenset[frozenset[str]]
-    """The scopes of each tool that binds it. `scopes` are those of the tool that needs the fewest."""
+    """The scopes of each such tool. `scopes` are those of the tool that needs the fewest."""
 
     def visible_to(self, caller: Caller) -> bool:
         return any(map(caller.has, self.audience))
@@ -101,8 +101,26 @@ class Widget(Resource):
 
 
 @dataclass(frozen=True, eq=False)
+class Widget(Shared):
+    """One HTML file under one policy. Neither its listing nor its content holds the server's origin."""
+
+    content: str
+
+
+@dataclass(frozen=True, eq=False)
+class RemoteResource(Shared):
+    """A resource or a template of an upstream's, whose content is known only by asking."""
+
+    upstream: str
+
+    @classmethod
+    def of(cls, listing: Json, upstream: str, audience: Collection[frozenset[str]]) -> "RemoteResource":
+        return cls(listing, fewest(audience), "", "", frozenset(audience), upstream)
+
+
+@dataclass(frozen=True, eq=False)
 class Prompt(Item):
-    text: Text
+    text: Text | Forward
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,11 +138,15 @@ class Server:
     widgets: Mapping[str, Sequence[Widget]]
     """By URI without a digest. One file has a widget for each policy that it is bound with."""
     prompts: Mapping[str, Prompt]
+    upstreams: Mapping[str, Upstream] = field(default_factory=dict)
+    templates: Mapping[str, RemoteResource] = field(default_factory=dict)
+    unlisted: Mapping[str, RemoteResource] = field(default_factory=dict)
+    """Widgets that an upstream's tools name and its list of resources does not."""
 
     def admits(self, caller: Caller) -> bool:
         return (self.public or not caller.public_only) and caller.has(self.scopes)
 
-    def listed(self, name: ListName) -> Sequence[Item]:
+    def listed(self, name: ListName | Literal["templates"]) -> Sequence[Item]:
         """A whole list, sorted by name."""
         if name not in self._sorted:
             items: list[Item] = list(getattr(self, name).values())
@@ -140,7 +162,7 @@ class Server:
         return next((r for r in (*found, *self.widgets.get(uri, ())) if r and r.visible_to(caller)), None)
 
     @cached_property
-    def _sorted(self) -> dict[ListName, list[Item]]:
+    def _sorted(self) -> dict[str, list[Item]]:
         return {}
 
 
@@ -152,3 +174,7 @@ class Snapshot:
 
 def unversioned(uri: str) -> str:
     return uri.partition("?v=")[0]
+
+
+def fewest(audience: Collection[frozenset[str]]) -> frozenset[str]:
+    return min(audience, key=lambda scopes: (len(scopes), sorted(scopes)))

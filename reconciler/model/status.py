@@ -1,11 +1,13 @@
 """What the controller says of itself."""
 
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import Snapshot
-from reconciler.model.values import Json
+from reconciler.model.values import Json, clipped
 
 State = Literal["starting", "synced", "stalled", "unreachable"]
 
@@ -28,6 +30,35 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Drift:
+    """One way in which an upstream's tool is not as git says."""
+
+    tool: str
+    """By the upstream's name for it."""
+    field: str | None = None
+    """None if the upstream no longer has the tool."""
+    pinned: Any = None
+    upstream: Any = None
+
+    def __str__(self) -> str:
+        if self.field is None:
+            return f"{self.tool} is gone from the upstream"
+        pinned, upstream = (clipped(json.dumps(side, ensure_ascii=False), 200) for side in (self.pinned, self.upstream))
+        return f"{self.tool}: {self.field} is {upstream} upstream, and {pinned} in git"
+
+
+@dataclass(frozen=True)
+class UpstreamStatus:
+    id: str
+    connected: bool
+    error: str | None
+    drift: Sequence[Drift]
+
+    def to_json(self) -> Json:
+        return asdict(self) | {"drift": [asdict(each) | {"message": str(each)} for each in self.drift]}
+
+
+@dataclass(frozen=True)
 class Status:
     state: State = "starting"
     live: Snapshot = field(default_factory=Snapshot)
@@ -36,6 +67,8 @@ class Status:
     diagnostics: tuple[Diagnostic, ...] = ()
     history: tuple[Event, ...] = ()
     """Newest first."""
+    upstreams: Mapping[str, Sequence[UpstreamStatus]] = field(default_factory=dict)
+    """By server."""
 
     @property
     def ready(self) -> bool:
@@ -50,7 +83,11 @@ class Status:
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
             "history": [asdict(event) for event in self.history],
             "servers": [
-                {"name": name, "tools": len(server.tools), "upstreams": []}
+                {
+                    "name": name,
+                    "tools": len(server.tools),
+                    "upstreams": [each.to_json() for each in self.upstreams.get(name, ())],
+                }
                 for name, server in sorted(self.live.servers.items())
             ],
         }

@@ -9,12 +9,12 @@ from typing import Any, Literal
 from pydantic_core import to_json
 
 from reconciler.model.caller import Caller
-from reconciler.model.snapshot import LIST_NAMES, Item, ListName, Resource, Server, Snapshot, Tool, Widget
+from reconciler.model.snapshot import LIST_NAMES, Item, ListName, Resource, Server, Shared, Snapshot, Tool, Widget
 from reconciler.model.values import canonical, count
-from reconciler.plan.meaning import listed, meaning
-from reconciler.widgets.identity import with_widget
+from reconciler.plan.meaning import Part, listed, meaning
+from reconciler.widgets.listings import with_widget
 
-Kind = Literal["server", "tool", "widget", "resource", "prompt"]
+Kind = Literal["server", "tool", "widget", "resource", "prompt", "upstream"]
 Action = Literal["add", "change", "remove"]
 
 SIGNS: dict[Action, str] = {"add": "+", "change": "~", "remove": "-"}
@@ -33,8 +33,8 @@ class Change:
     server: str
     kind: Kind
     name: str
-    before: Server | Item | None
-    after: Server | Item | None
+    before: Part | None
+    after: Part | None
 
     @property
     def action(self) -> Action:
@@ -43,7 +43,7 @@ class Change:
     @property
     def label(self) -> str:
         """A name that no other server's change has, unless the two share a URI."""
-        return f"{self.server}/{self.name}" if self.kind in ("tool", "prompt") else self.name
+        return f"{self.server}/{self.name}" if self.kind in ("tool", "prompt", "upstream") else self.name
 
     @property
     def items(self) -> list[Item]:
@@ -102,7 +102,7 @@ class ServerPlan:
         """`changes`, and for a new server all that it holds."""
         if self.before or not self.after:
             return self.changes
-        empty = replace(self.after, tools={}, resources={}, widgets={}, prompts={})
+        empty = replace(self.after, tools={}, resources={}, widgets={}, prompts={}, upstreams={})
         return [*self.changes, *_compare(empty, self.after).changes]
 
 
@@ -128,7 +128,7 @@ def plan(before: Snapshot, after: Snapshot) -> Plan:
     for name in _touched(before.servers, after.servers):
         old, new = before.servers.get(name), after.servers.get(name)
         each = _compare(old, new) if old and new else ServerPlan(old, new, [Change(name, "server", name, old, new)])
-        if each.changes:
+        if each.changes or each.knock_ons:
             servers[name] = each
     return Plan(servers)
 
@@ -142,9 +142,11 @@ def _compare(old: Server, new: Server) -> ServerPlan:
     successors = {c.items[0].listing["uri"]: c.items[1].listing["uri"] for c in widgets if c.action == "change"}
     candidates = (
         Change(new.name, "server", new.name, old, new),
+        *_pairs(new.name, "upstream", old.upstreams, new.upstreams),
         *_pairs(new.name, "tool", old.tools, new.tools),
         *widgets,
         *_pairs(new.name, "resource", old.resources, new.resources),
+        *_pairs(new.name, "resource", old.templates, new.templates),
         *_pairs(new.name, "prompt", old.prompts, new.prompts),
     )
     changes, knock_ons = [], []
@@ -153,7 +155,7 @@ def _compare(old: Server, new: Server) -> ServerPlan:
         # What the change would start from, had only other things changed.
         if isinstance(before, Tool) and (uri := successors.get(before.widget_uri)) and uri != before.widget_uri:
             before = replace(before, listing=with_widget(before.listing, uri))
-        elif isinstance(before, Widget) and isinstance(after, Widget) and before.audience != after.audience:
+        elif isinstance(before, Shared) and isinstance(after, Shared) and before.audience != after.audience:
             before = replace(before, audience=after.audience, scopes=after.scopes)
         if before is None or after is None or _differ(before, after):
             changes.append(change)
@@ -167,7 +169,7 @@ def _touched(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     return sorted({name for name, _ in old.items() ^ new.items()})
 
 
-def _pairs(server: str, kind: Kind, old: Mapping[str, Item], new: Mapping[str, Item]) -> Iterator[Change]:
+def _pairs(server: str, kind: Kind, old: Mapping[str, Part], new: Mapping[str, Part]) -> Iterator[Change]:
     return (Change(server, kind, name, old.get(name), new.get(name)) for name in _touched(old, new))
 
 
@@ -183,8 +185,8 @@ def _widget_pairs(old: Sequence[Widget], new: Sequence[Widget]) -> Iterator[tupl
     yield from zip_longest(before, after)
 
 
-def _differ(before: Server | Item, after: Server | Item) -> bool:
+def _differ(before: Part, after: Part) -> bool:
     # Most of an edited file's tools are as they were, to the key order, which is much quicker to see.
-    if isinstance(before, Tool) and to_json(before) == to_json(after):
+    if isinstance(before, Tool) and to_json(before, fallback=id) == to_json(after, fallback=id):
         return False
     return canonical(meaning(before)) != canonical(meaning(after))

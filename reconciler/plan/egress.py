@@ -5,9 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from reconciler.model.backend import Http
+from reconciler.model.backend import Forward, Http, Python
 from reconciler.model.snapshot import Tool, Widget
 from reconciler.model.template import Text, refs
+from reconciler.model.upstream import Upstream
+from reconciler.model.values import Json
 from reconciler.plan.findings import Finding, quoted
 
 # A host that is an unset var stands as written.
@@ -23,17 +25,19 @@ class _Flow(NamedTuple):
 
 
 class Flows:
-    """Where some tools send requests and secrets, and with which scopes a caller can set that off."""
+    """Where some tools or upstreams send requests and secrets, and with which scopes a caller can set that off."""
 
-    def __init__(self, tools: Iterable[Tool]) -> None:
+    def __init__(self, tools: Iterable[Tool | Upstream]) -> None:
         self._ways_in: dict[_Flow, set[frozenset[str]]] = defaultdict(set)
         self._secrets: set[str] = set()
         for tool in tools:
             for flow in _flows(tool):
                 self._ways_in[flow if flow.secret else _Flow(flow.origin)].add(tool.scopes)
                 self._secrets.add(flow.secret)
+            if isinstance(tool, Upstream):
+                self._ways_in[_Flow(f"upstream {tool.id}")].add(tool.scopes)
 
-    def news(self, tool: Tool, scopes: frozenset[str]) -> Iterator[Finding]:
+    def news(self, tool: Tool | Upstream, scopes: frozenset[str]) -> Iterator[Finding]:
         """What this tool does that a caller with these scopes could not have had one of those do."""
         for flow in dict.fromkeys(_flows(tool)):
             if not flow.secret:
@@ -41,34 +45,43 @@ class Flows:
                     yield Finding("backend-host-added", flow.path, f"Calls now reach {quoted(flow.origin)}.")
             elif not any(needed <= scopes for needed in self._ways_in.get(flow, ())):
                 moved = flow.secret in self._secrets and flow not in self._ways_in
-                place = f"in {quoted('.'.join(flow.path[1:]))}, to {quoted(flow.origin)}"
+                place = f"in {quoted('.'.join(flow.path).removeprefix('http.'))}, to {quoted(flow.origin)}"
                 message = f"The secret {quoted(flow.secret)} is {'now' if moved else 'newly'} sent {place}."
                 yield Finding("secret-sent-elsewhere" if moved else "secret-used", flow.path, message)
 
 
-def _flows(tool: Tool) -> Iterator[_Flow]:
-    if not isinstance(http := tool.backend, Http):
-        return
-    origin = _origin(http.url)
-    yield _Flow(origin, ("http", "url"))
-    headers = {name.title(): value for name, value in (http.headers or {}).items()}
-    parts = {"url": http.url, "query": http.query, "headers": headers, "body": http.body, "form": http.form}
-    places = [(origin, path, value) for path, value in _leaves(parts, ())]
-    if http.oauth2:
-        issuer = _origin(http.oauth2["token_url"])
-        yield _Flow(issuer, ("http", "auth", "oauth2", "tokenUrl"))
-        # The backend gets no secret, but it gets the token that one buys.
-        places += ((issuer, ("auth", "oauth2"), http.oauth2), (origin, ("auth",), http.oauth2))
-    for to, path, value in places:
-        yield from (_Flow(to, ("http", *path), ref.name) for ref in refs(value) if ref.source == "secret")
+def _flows(sender: Tool | Upstream) -> Iterator[_Flow]:
+    match sender.backend if isinstance(sender, Tool) else sender:
+        case Http() as http:
+            parts = {"url": http.url, "query": http.query, "body": http.body, "form": http.form}
+            yield from _requests(("http",), http.url, parts, http.headers or {}, http.oauth2)
+        case Upstream(url=str(url)) as upstream:
+            yield from _requests((), url, {}, upstream.headers, upstream.oauth2)
+        case Upstream(command=[program, *_], env=env):
+            yield from _secrets(program, ("env",), env)
+        case Python(file, env=env):
+            yield from _secrets(file, ("python", "env"), env)
+        case Forward(upstream_id):
+            yield _Flow(f"upstream {upstream_id}", ("upstream",))
 
 
-def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _requests(at: tuple[str, ...], url: Text, parts: Json, headers: Json, oauth2: Json | None) -> Iterator[_Flow]:
+    origin = _origin(url)
+    yield _Flow(origin, (*at, "url"))
+    yield from _secrets(origin, at, parts | {"headers": {name.title(): value for name, value in headers.items()}})
+    if oauth2:
+        issuer = _origin(oauth2["token_url"])
+        yield _Flow(issuer, (*at, "auth", "oauth2", "tokenUrl"))
+        yield from _secrets(issuer, (*at, "auth", "oauth2"), [oauth2])
+        yield from _secrets(origin, (*at, "auth"), [oauth2])  # It gets no secret, but the token that one buys.
+
+
+def _secrets(to: str, path: tuple[str, ...], value: Any) -> Iterator[_Flow]:
     if isinstance(value, dict):
         for key, member in value.items():
-            yield from _leaves(member, (*path, key))
+            yield from _secrets(to, (*path, key), member)
     else:
-        yield path, value
+        yield from (_Flow(to, path, ref.name) for ref in refs(value) if ref.source == "secret")
 
 
 def _origin(url: Text) -> str:

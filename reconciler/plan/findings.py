@@ -13,6 +13,7 @@ _CODES: dict[Grade, str] = {
     "breaking": """
         server-removed tool-removed resource-removed prompt-removed
         scope-added server-private visibility-narrowed widget-unbound widget-gets-new-shape
+        expose-narrowed prefix-changed tool-hidden
         argument-required argument-removed argument-type argument-enum argument-bound argument-pattern
         argument-forbidden default-removed input-not-comparable
         output-schema-removed output-field-removed output-field-optional output-type output-enum output-bound
@@ -21,9 +22,11 @@ _CODES: dict[Grade, str] = {
     "security": """
         scope-dropped server-public visible-to-model less-caution
         csp-origin-added permission-added backend-host-added secret-used secret-sent-elsewhere
+        expose-widened binding-dropped handler-changed command-changed
     """,
     "safe": """
         server-added tool-added resource-added prompt-added widget-added widget-removed widget-bound widget-rebound
+        upstream-added upstream-removed
         argument-added default-changed input-changed output-field-added output-changed
         description-changed content-changed backend-changed var-changed var-needed field-changed
     """,

@@ -5,22 +5,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from reconciler.model.backend import Http
+from reconciler.model.backend import Code, Forward, Http, Python
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool, Widget
+from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, canonical, count
-from reconciler.plan import access, arguments, egress, schemas
+from reconciler.plan import access, arguments, egress, exposure, schemas
 from reconciler.plan.changes import Change, Plan, ServerPlan
 from reconciler.plan.findings import GRADES, Finding, Grade, quoted, some
-from reconciler.plan.meaning import meaning
+from reconciler.plan.meaning import Part, meaning
 from reconciler.plan.renames import renames
 
 _NO_SCOPES = frozenset[str]()
+_NO_CODE = Code("", {})
 _DERIVED = (("digest",), ("uri",), ("ui", "resourceUri"))
 # For a field that no rule has spoken of.
 _OTHERWISE = {
     "description": ("description-changed", "The description changed, and the model reads it."),
     "instructions": ("description-changed", "The instructions changed, and the model reads them."),
     "http": ("backend-changed", "The request to the backend changed."),
+    "upstream": ("backend-changed", "It is bound to the upstream in another way."),
     "returns": ("backend-changed", "The value that it returns changed."),
 }
 
@@ -32,8 +35,10 @@ class Graded:
     """At least one, the gravest first."""
     tools: Sequence[str] = ()
     """Those that bind a widget."""
-    earlier: Server | Item | None = None
+    earlier: Part | None = None
     """What it is best shown against: itself before, or the widget that it replaces."""
+    code: tuple[Code, Code] | None = None
+    """A handler's folder before and after, for the first of the tools that share it."""
 
     @property
     def grade(self) -> Grade:
@@ -42,7 +47,19 @@ class Graded:
 
 def grade(plan: Plan) -> list[Graded]:
     servers = renames(change for change in plan.changes if change.kind == "server")
-    return [graded for server in plan.servers.values() for graded in _Grader(server, servers).grade()]
+    graded = [each for server in plan.servers.values() for each in _Grader(server, servers).grade()]
+    firsts = {_code(each.change): index for index, each in reversed(list(enumerate(graded)))}
+    for code, index in firsts.items():
+        graded[index] = replace(graded[index], code=code)
+    return graded
+
+
+def _code(change: Change) -> tuple[Code, Code] | None:
+    old, new = (
+        side.backend.code if isinstance(side, Tool) and isinstance(side.backend, Python) else None
+        for side in (change.before, change.after)
+    )
+    return (old or _NO_CODE, new) if new else None
 
 
 class _Bindings:
@@ -88,6 +105,8 @@ class _Grader:
         for change in self._changes:
             if change.kind == "widget":
                 graded = self._widget(change)
+            elif isinstance(gone := change.before, Upstream) and change.after is None:
+                graded = Graded(change, [self._removal(change), *self._upstream(gone, Upstream(gone.id))])
             elif change.after is None:
                 graded = Graded(change, [self._removal(change)])
             elif change.before is None:
@@ -105,13 +124,16 @@ class _Grader:
             message += f". It looks renamed to {quoted(became.name)}; keep both until clients have moved"
         return Finding(f"{change.kind}-removed", (_identifier(change),), f"{message}.")
 
-    def _addition(self, change: Change, new: Server | Item) -> Iterator[Finding]:
+    def _addition(self, change: Change, new: Part) -> Iterator[Finding]:
         yield Finding(f"{change.kind}-added", (_identifier(change),), f"The {change.kind} is new.")
         if was := self._was.get(id(change)):  # A rename must not hide that access widens.
             yield from (finding for finding in self._compare(was, new) if finding.grade == "security")
         elif isinstance(new, Server):
             yield from access.of_server(None, new)
+        elif isinstance(new, Upstream):
+            yield from self._upstream(Upstream(new.id, scopes=new.scopes), new)
         elif isinstance(new, Tool):
+            yield from exposure.of_handler(None, new)
             yield from self._earlier_flows.news(new, new.scopes)
             yield from self._as_a_copy(new)
         if isinstance(new, Server):
@@ -128,15 +150,15 @@ class _Grader:
         """One tool for each kind of caller that could make each."""
         requests: dict[str, dict[object, Tool]] = defaultdict(dict)
         for tool in self._plan.before.tools.values() if self._plan.before else ():
-            if isinstance(tool.backend, Http):
-                requests[_request(tool)].setdefault((tool.scopes, str(tool.ui("visibility"))), tool)
+            if request := _request(tool):
+                requests[request].setdefault((tool.scopes, str(tool.ui("visibility"))), tool)
         return requests
 
     @cached_property
     def _earlier_flows(self) -> egress.Flows:
-        return egress.Flows(self._plan.before.tools.values() if self._plan.before else ())
+        return egress.Flows([*old.tools.values(), *old.upstreams.values()] if (old := self._plan.before) else ())
 
-    def _compare(self, old: Server | Item, new: Server | Item) -> Iterator[Finding]:
+    def _compare(self, old: Part, new: Part) -> Iterator[Finding]:
         if isinstance(old, Server) and isinstance(new, Server):
             yield from access.of_server(old, new)
             yield from _of_vars(old.vars, new)
@@ -144,16 +166,26 @@ class _Grader:
         yield from access.of_scopes(old.scopes, new.scopes, self._old_scopes, self._new_scopes)
         if isinstance(old, Tool) and isinstance(new, Tool):
             yield from self._tool(old, new)
+        elif isinstance(old, Upstream) and isinstance(new, Upstream):
+            yield from self._upstream(old, new)
         elif isinstance(old, Prompt) and isinstance(new, Prompt):
             yield from arguments.of_prompt(old, new)
         elif isinstance(old, Resource) and isinstance(new, Resource) and old.content != new.content:
             yield Finding("content-changed", ("file",), f"The content changed: {_sizes(old, new)}.")
 
+    def _upstream(self, old: Upstream, new: Upstream) -> Iterator[Finding]:
+        yield from exposure.of_upstream(old, new, self._plan.after.tools if self._plan.after else {})
+        yield from egress.Flows([old]).news(new, old.scopes)
+
     def _tool(self, old: Tool, new: Tool) -> Iterator[Finding]:
         shapes = schemas.of_input(old.listing["inputSchema"], new.listing["inputSchema"])
         shapes += schemas.of_output(old.listing.get("outputSchema"), new.listing.get("outputSchema"))
+        unknown = list(exposure.of_unknown_schemas(old, new))
+        untold = {finding.path[0] for finding in unknown}
+        shapes = unknown + [finding for finding in shapes if finding.path[0] not in untold]
         yield from shapes
-        yield from arguments.of_tool(old, new)
+        yield from (finding for finding in arguments.of_tool(old, new) if finding.path[0] not in untold)
+        yield from exposure.of_handler(old, new)
         if old.widget_uri and (broken := next((each for each in shapes if each.grade == "breaking"), None)):
             message = (
                 "Hosts keep cached copies of its widget, and those will get the new shape, even if it is edited too."
@@ -196,7 +228,7 @@ class _Grader:
         return Graded(change, [addition, *egress.of_policy(earlier, new)], tools, next(iter(earlier), None))
 
 
-def _rest(old: Server | Item, new: Server | Item, found: Sequence[Finding]) -> list[Finding]:
+def _rest(old: Part, new: Part, found: Sequence[Finding]) -> list[Finding]:
     """A safe finding for each field that differs and has none yet, so that no change goes unexplained."""
     before, after = _by_path(meaning(old)), _by_path(meaning(new))
     spoken = {finding.path[:length] for finding in found for length in (1, 2)}
@@ -227,11 +259,17 @@ def _of_vars(old: Mapping[str, str | None], new: Server) -> Iterator[Finding]:
 
 
 def _request(tool: Tool) -> str:
-    return f"{tool.backend.method} {tool.backend.url}" if isinstance(tool.backend, Http) else ""
+    match tool.backend:
+        case Http(url, method):
+            return f"{method} {url}"
+        case Forward(upstream, name):
+            return f"{upstream}/{name}"
+        case _:
+            return ""
 
 
 def _identifier(change: Change) -> str:
-    return "uri" if change.kind == "resource" else "name"
+    return {"resource": "uri", "upstream": "id"}.get(change.kind, "name")
 
 
 def _sizes(old: Resource, new: Resource) -> str:

@@ -1,15 +1,19 @@
 """What a server or an item means, as JSON in the manifests' own words. Equal meanings are no change."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import groupby
 from typing import Any
 
-from reconciler.model.backend import Backend, Http
+from reconciler.model.backend import Backend, Forward, Http, Python, Returns
 from reconciler.model.schema import COMBINATORS, HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool
 from reconciler.model.template import Ref, Template, parts_of
+from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, canonical, map_leaves
-from reconciler.widgets.identity import FLAT_URI_KEY
+from reconciler.widgets.listings import FLAT_URI_KEY
+
+Part = Server | Upstream | Item
 
 _SETS = frozenset({"required", "enum", "type"})
 _REF_BY_POSITION = re.compile(rf"/({'|'.join(COMBINATORS)})/\d")
@@ -21,11 +25,21 @@ def listed(item: Item) -> Json:
     return item.listing | {key: tidy(schema) for key, schema in schemas.items()}
 
 
-def meaning(value: Server | Item) -> Json:
+def meaning(value: Part) -> Json:
     fields: Json
     if isinstance(value, Server):
         fields = {"title": value.title, "version": value.version, "instructions": value.instructions}
         fields |= {"public": value.public or None, "vars": dict(value.vars) or None}
+    elif isinstance(value, Upstream):
+        fields = {
+            "url": value.url,
+            "headers": value.headers or None,
+            "auth": _auth(value.oauth2),
+            "env": value.env or None,
+        }
+        fields = _as_written(fields | {"command": list(value.command) or None})
+        fields |= {"prefix": value.prefix or None, "expose": _in_runs(value.expose) or None}
+        fields["bound"] = sorted(filter(value.verdict, value.bound)) or None
     else:
         fields = listed(value)
         meta = dict(fields.pop("_meta", {}))
@@ -37,7 +51,7 @@ def meaning(value: Server | Item) -> Json:
     elif isinstance(value, Resource):
         fields["digest"] = value.digest
     elif isinstance(value, Prompt):
-        fields["text"] = _as_written(value.text)
+        fields |= _backend(value.text) if isinstance(value.text, Forward) else {"text": _as_written(value.text)}
     return _present(fields | {"scopes": sorted(value.scopes) or None})
 
 
@@ -70,18 +84,36 @@ def tidy(schema: Any, without: Collection[str] = ()) -> Any:
 
 
 def _backend(backend: Backend | None) -> Json:
-    if not isinstance(backend, Http):
-        return {"returns": _as_written(backend.value)} if backend else {}
-    http = {name: getattr(backend, name) for name in ("url", "method", "query", "headers", "body", "form")}
-    http["arrays"] = None if backend.arrays == "repeat" else backend.arrays
-    if grant := backend.oauth2:
-        oauth2 = {
-            "tokenUrl": grant["token_url"],
-            "clientId": grant["client_id"],
-            "clientSecret": grant["client_secret"],
-        }
-        http["auth"] = {"oauth2": oauth2 | {"scopes": sorted(grant["scopes"], key=str)}}
-    return {"http": _present(_as_written(http) | {"select": backend.select})}
+    match backend:
+        case Returns(value):
+            return {"returns": _as_written(value)}
+        case Python(file, function, env, code):
+            python = {
+                "handler": f"{file}:{function}",
+                "env": _as_written(env) or None,
+                "code": code and code.digest[:16],
+            }
+            return {"python": _present(python)}
+        case Forward(upstream, tool, omitted):
+            return {"upstream": {"id": upstream, "tool": tool, "pinned": not omitted}}
+        case Http():
+            http = {name: getattr(backend, name) for name in ("url", "method", "query", "headers", "body", "form")}
+            http |= {"arrays": None if backend.arrays == "repeat" else backend.arrays, "auth": _auth(backend.oauth2)}
+            return {"http": _present(_as_written(http) | {"select": backend.select})}
+        case None:
+            return {}
+
+
+def _in_runs(globs: Sequence[str]) -> list[str]:
+    """Order counts only between a glob that exposes and one that hides."""
+    return [glob for _, run in groupby(globs, lambda glob: glob.startswith("!")) for glob in sorted(set(run))]
+
+
+def _auth(grant: Json | None) -> Json | None:
+    if grant is None:
+        return None
+    oauth2 = {"tokenUrl": grant["token_url"], "clientId": grant["client_id"], "clientSecret": grant["client_secret"]}
+    return {"oauth2": oauth2 | {"scopes": sorted(grant["scopes"], key=str)}}
 
 
 def _as_written(value: Any) -> Any:

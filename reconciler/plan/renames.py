@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from reconciler.model.snapshot import Item, Server
+from reconciler.model.snapshot import Server
 from reconciler.model.values import Json, canonical, nearest
 from reconciler.plan.changes import Change, Kind
-from reconciler.plan.meaning import meaning
+from reconciler.plan.meaning import Part, meaning
 
 _NAMES = ("name", "uri")
 _ALIKE = 0.8
@@ -22,7 +22,7 @@ def renames(changes: Iterable[Change]) -> list[tuple[Change, Change]]:
     """Each removal with the addition that it most likely became. A sign that several share shows nothing."""
     by_kind: dict[Kind, list[Change]] = {}
     for change in changes:
-        if change.action != "change" and change.kind != "widget":
+        if change.action != "change" and change.kind not in ("widget", "upstream"):
             by_kind.setdefault(change.kind, []).append(change)
     return [pair for alike in by_kind.values() for pair in _pairs(alike)]
 
@@ -42,11 +42,11 @@ def _pairs(changes: list[Change]) -> Iterable[tuple[Change, Change]]:
             yield named[name], named[match]
 
 
-def _unique(side: Mapping[str, Server | Item], sign: Callable[[Json], object]) -> dict[str, str]:
+def _unique(side: Mapping[str, Part], sign: Callable[[Json], object]) -> dict[str, str]:
     signs = {name: canonical(seen) for name, value in side.items() if (seen := sign(_fields(value)))}
     times = Counter(signs.values())
     return {seen: name for name, seen in signs.items() if times[seen] == 1}
 
 
-def _fields(value: Server | Item) -> Json:
+def _fields(value: Part) -> Json:
     return meaning(value) | ({"tools": sorted(value.tools)} if isinstance(value, Server) else {})

@@ -5,15 +5,17 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from reconciler.model.snapshot import DEFAULT_TIMEOUT, Item, Resource, Server, Tool, Widget, unversioned
+from reconciler.model.snapshot import DEFAULT_TIMEOUT, Resource, Tool, Widget, unversioned
 from reconciler.model.template import ABSENT
-from reconciler.model.values import Json, canonical, printable
+from reconciler.model.values import Json, canonical, count, printable
 from reconciler.plan.grading import Graded
-from reconciler.plan.meaning import meaning
+from reconciler.plan.meaning import Part, meaning
 from reconciler.review.textdiff import Line, text_diff
 
 _WIDEST = 80
 _FIRST = ("title", "description", "instructions", "inputSchema", "outputSchema")
+_ORDERED = ("command", "expose")
+_PRIVATE = ("http", "python", "vars", "url", "headers", "auth", "env", "command")
 _USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
 _CREDENTIAL = re.compile(r"authorization|cookie|password|(secret|token)$|api.?key", re.IGNORECASE)
 
@@ -31,10 +33,24 @@ def details(graded: Graded) -> list[Line]:
     if isinstance(new, Resource) and isinstance(new.content, str):
         was = old.content if isinstance(old, Resource) else ""
         lines += text_diff(was, new.content) if isinstance(was, str) else []
+    for path, old_code, new_code in _code(graded):
+        lines += [Line(" ", f"=== {path} ==="), *_file_diff(old_code, new_code)]
     return [Line(sign, printable(text.expandtabs(4))) for sign, text in lines]
 
 
-def _fields(value: Server | Item) -> Json:
+def _code(graded: Graded) -> Iterator[tuple[str, bytes, bytes]]:
+    if graded.code:
+        old, new = graded.code
+        yield from ((path, old.files.get(path, b""), new.files.get(path, b"")) for path in new.differing(old))
+
+
+def _file_diff(old: bytes, new: bytes) -> list[Line]:
+    if b"\0" in old + new:
+        return [Line(" ", f"(binary: {count(len(new), 'byte')}, from {len(old):,})")]
+    return text_diff(*(side.decode(errors="replace").replace("\r\n", "\n") for side in (old, new)))
+
+
+def _fields(value: Part) -> Json:
     """Less those that its heading gives, or that would tell a reader nothing."""
     needless = "mimeType" if isinstance(value, Widget) else "uri" if isinstance(value, Resource) else "name"
     fields = {name: each for name, each in meaning(value).items() if name not in (needless, "digest")}
@@ -47,12 +63,7 @@ def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[Line]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in sorted(old | new):
             yield from _compare((*path, key), old.get(key, ABSENT), new.get(key, ABSENT))
-    elif (
-        isinstance(old, list)
-        and isinstance(new, list)
-        and len(canonical(new)) > _WIDEST
-        and (edits := _edits(old, new))
-    ):
+    elif edits := _edits(path, old, new):
         for pair in edits:
             yield from _compare((*path[:-1], f"{path[-1]}[]"), *pair)
     elif old is ABSENT or new is ABSENT or canonical(old) != canonical(new):
@@ -60,13 +71,13 @@ def _compare(path: tuple[str, ...], old: Any, new: Any) -> Iterator[Line]:
         yield from _written("+", path, new)
 
 
-def _edits(old: list[Any], new: list[Any]) -> list[tuple[Any, Any]]:
-    """The members that went and those that came. If there is one of each, it is taken to have been edited."""
+def _edits(path: tuple[str, ...], old: Any, new: Any) -> list[tuple[Any, Any]]:
+    """The members that went from a long list, and those that came. One of each is taken for an edit."""
+    if not (isinstance(old, list) and isinstance(new, list)) or path[0] in _ORDERED or len(canonical(new)) <= _WIDEST:
+        return []
     before, after = ({canonical(member): member for member in side} for side in (old, new))
-    gone, come = (
-        [m for key, m in before.items() if key not in after],
-        [m for key, m in after.items() if key not in before],
-    )
+    gone = [member for key, member in before.items() if key not in after]
+    come = [member for key, member in after.items() if key not in before]
     if len(gone) == len(come) == 1:
         return [(gone[0], come[0])]
     return [*((member, ABSENT) for member in gone), *((ABSENT, member) for member in come)]
@@ -75,7 +86,7 @@ def _edits(old: list[Any], new: list[Any]) -> list[tuple[Any, Any]]:
 def _written(sign: Literal["+", "-"], path: tuple[str, ...], value: Any) -> Iterator[Line]:
     if value is ABSENT:
         return
-    is_private = path[0] in ("http", "vars")
+    is_private = path[0] in _PRIVATE
     label = ".".join(path)
     if isinstance(value, str):
         text = _without_credentials(path[-1], value) if is_private else value

@@ -5,13 +5,16 @@ from dataclasses import replace
 from typing import TypeVar
 from urllib.parse import urlsplit
 
+from reconciler.manifest.overlay import filled
+from reconciler.model.backend import Forward
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.observed import Observed
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Snapshot, Tool, Widget, unversioned
 from reconciler.model.values import Json, canonical, count, digest
 from reconciler.plan.findings import quoted
 from reconciler.review.baseline import Baseline
-from reconciler.widgets.identity import MIME_TYPE, Page, named_widget, version, with_widget
+from reconciler.widgets.identity import MIME_TYPE, Page, version
+from reconciler.widgets.listings import named_widget, with_widget
 from reconciler.widgets.origin import html_without_origin, meta_without_origin
 
 T = TypeVar("T", bound=Item)
@@ -36,7 +39,8 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
         hidden += len(items) - len(kept)
         return kept
 
-    tools = visible(desired.tools, live.tools)
+    tools = {name: _filled(tool, live) for name, tool in visible(desired.tools, live.tools).items()}
+    live = _without_upstreams(live, desired, tools)
     bound = {tool.widget_uri for tool in tools.values()}
     widgets = [w for same in desired.widgets.values() for w in same if w.listing["uri"] in bound]
     unfilled = [widget for widget in widgets if "${var." in canonical(widget.listing.get("_meta", {}).get("ui"))]
@@ -49,6 +53,7 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
         public=False,
         scopes=desired.scopes if anonymous else _NO_SCOPES,
         vars={},
+        upstreams={},
         tools={name: Tool(_as_sent(tool.listing), tool.scopes) for name, tool in tools.items()},
         resources={
             uri: _resource(each.listing, each.content, each.scopes)
@@ -96,6 +101,36 @@ def _live(seen: Observed, desired: Server, pages: Mapping[str, str], origin: str
         },
         widgets=_by_uri(widgets),
         prompts={listing["name"]: Prompt(listing, _NO_SCOPES, "") for listing in seen.lists["prompts"]},
+    )
+
+
+def _filled(tool: Tool, live: Server) -> Tool:
+    """What git leaves to an upstream is taken to be as it is being served."""
+    served = live.tools.get(tool.listing["name"])
+    return filled(tool, served.listing) if served and isinstance(tool.backend, Forward) else tool
+
+
+def _without_upstreams(live: Server, desired: Server, tools: Mapping[str, Tool]) -> Server:
+    """Less whatever git does not give and an upstream may."""
+    upstreams = desired.upstreams.values()
+
+    def exposed(name: str, *, is_tool: bool = False) -> bool:
+        theirs = ((each, name.removeprefix(each.prefix)) for each in upstreams if name.startswith(each.prefix))
+        return any(each.exposes_tool(own) if is_tool else each.verdict(own) for each, own in theirs)
+
+    kept = {name: tool for name, tool in live.tools.items() if name in tools or not exposed(name, is_tool=True)}
+    shown = {unversioned(tool.widget_uri) for tool in kept.values()}
+    relayed = {unversioned(tool.widget_uri) for tool in tools.values()} - desired.widgets.keys()
+    return replace(
+        live,
+        tools=kept,
+        widgets={uri: same for uri, same in live.widgets.items() if uri in shown - relayed},
+        prompts={name: each for name, each in live.prompts.items() if name in desired.prompts or not exposed(name)},
+        resources={
+            uri: each
+            for uri, each in live.resources.items()
+            if uri in desired.resources or not any(u.verdict(uri) for u in upstreams)
+        },
     )
 
 

@@ -51,6 +51,7 @@ def as_markdown(report: Report) -> str:
         _findings(report, "breaking"),
         _findings(report, "security"),
         _notifications(report),
+        _Section("note", "", [f"{note}\n\n" for note in report.notes], ""),
         _diagnostics("warning", warnings, _fold(count(len(warnings), "warning")), "\n</details>\n\n"),
     ]
     blocks = [_Block(graded) for graded in report.changes]
@@ -86,7 +87,7 @@ def _head(report: Report) -> str:
             lines.append(f"| {kind.title()}s | {' | '.join(cells)} |")
         lines.append("")
     if report.baseline:
-        silent = " No notification will be sent." if report.changes and not report.notifications else ""
+        silent = f" {report.silence}" if report.changes and not report.notifications else ""
         lines += [f"Compared with {report.baseline.description}.{silent}", ""]
     return "".join(f"{line}\n" for line in lines)
 

@@ -14,6 +14,7 @@ from reconciler.plan.findings import GRADES, Finding, Grade, some
 from reconciler.plan.grading import Graded, grade
 from reconciler.review.baseline import Baseline
 from reconciler.review.details import details
+from reconciler.review.unknowns import unknowns
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Report:
     """The gravest first."""
     notifications: Mapping[str, Sequence[str]] = field(default_factory=dict)
     places: Mapping[tuple[int, Finding], Place | None] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    """What only an upstream could tell."""
 
     @classmethod
     def of(cls, baseline: Baseline, desired: Snapshot, diagnostics: Sequence[Diagnostic], places: Places) -> "Report":
@@ -37,6 +40,7 @@ class Report:
             changes,
             {name: sent for name, server in planned.servers.items() if (sent := server.notifications())},
             dict(zip(subjects, places.find(list(subjects.values())), strict=True)),
+            unknowns(desired),
         )
 
     def place(self, graded: Graded, finding: Finding) -> Place | None:
@@ -46,6 +50,11 @@ class Report:
     def grades(self) -> Counter[Grade]:
         """How many findings have each."""
         return Counter(finding.grade for graded in self.changes for finding in graded.findings)
+
+    @property
+    def silence(self) -> str:
+        """What to say if the plan names no notification."""
+        return "No notification will be sent" + (", unless what upstreams give changes." if self.notes else ".")
 
     @property
     def errors(self) -> list[Diagnostic]:
@@ -68,6 +77,7 @@ class Report:
             "changes": [self._change(graded) for graded in self.changes],
             "notifications": self.notifications,
             "diagnostics": [each.to_json() for each in self.diagnostics],
+            **({"notes": self.notes} if self.notes else {}),
         }
 
     def _change(self, graded: Graded) -> Json:

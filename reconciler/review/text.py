@@ -17,6 +17,7 @@ def as_text(report: Report) -> Iterator[str]:
     """All but the diagnostics."""
     if report.baseline:
         yield f"Compared with {report.baseline.description}."
+        yield from report.notes
         yield ""
     for graded in report.changes:
         yield from _change(report, graded)
@@ -25,7 +26,7 @@ def as_text(report: Report) -> Iterator[str]:
         yield f"Clients of {server} will be sent:"
         yield from (f"    {method}" for method in methods)
     if report.changes:
-        yield from [""] if report.notifications else ["No notification will be sent.", ""]
+        yield from [""] if report.notifications else [report.silence, ""]
     gravest = "breaking" if report.errors else report.changes[0].grade if report.changes else "safe"
     yield style(f"{report.verdict}.", fg=_COLOURS[gravest], bold=True)
 

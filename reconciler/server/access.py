@@ -20,13 +20,15 @@ _DEFAULT_PORTS = {"http": 80, "https": 443}
 class Access:
     def __init__(
         self,
-        host: str,
+        host: str | None,
         *,
         public_url: str | None = None,
         allowed_hosts: Sequence[str] = (),
         allowed_origins: Sequence[str] = (),
         no_auth: bool = False,
     ) -> None:
+        """`host` is the bound address. In another program it is not known, and is taken to be any."""
+        host = "" if host is None else host
         public = _parse("--public-url", public_url, "https://mcp.example.com") if public_url else None
         self.public_origin = public and _origin(public)
         self.prefix = public.path.rstrip("/") if public else ""

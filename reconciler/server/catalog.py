@@ -1,22 +1,29 @@
 """What one server answers to lists, reads, prompts and calls, in wire shape. No transport shows here."""
 
+import asyncio
 from base64 import b64encode
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from mcp.shared.exceptions import MCPError
-from mcp_types import INVALID_PARAMS, INVALID_REQUEST
+from mcp_types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 
+from reconciler.backends.client import Client
 from reconciler.backends.runner import Runner
+from reconciler.model.backend import Forward
 from reconciler.model.caller import Caller
-from reconciler.model.snapshot import Item, ListName, Resource, Server, Widget, unversioned
+from reconciler.model.snapshot import Item, ListName, Prompt, RemoteResource, Resource, Server, Widget, unversioned
 from reconciler.model.template import fill_text, reach
 from reconciler.model.values import Json
 from reconciler.server import paging
+from reconciler.server.remote import remote_resource
 from reconciler.server.retained import Retained
 from reconciler.widgets.origin import html_with_origin, listing_with_origin
 
 UNCACHED: Json = {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
+_NO_COMPLETIONS: Json = {"completion": {"values": []}, "resultType": "complete"}
 _VERSION_TTL_MS = 3_600_000
 
 
@@ -53,6 +60,10 @@ class Catalog:
             items = [server.tools.get(name)]
         elif method == "prompts/get":
             items = [server.prompts.get(name)]
+        elif method == "completion/complete":
+            items = [self._completed(params.get("ref"))]
+        elif method in ("resources/read", "resources/subscribe") and (remote := remote_resource(server, uri)):
+            items = [remote]
         elif method in ("resources/read", "resources/subscribe"):
             versions = server.widgets.get(unversioned(uri), ())
             items = [server.resources.get(uri), *([w for w in versions if w.listing["uri"] == uri] or versions)]
@@ -69,23 +80,50 @@ class Catalog:
             raise MCPError(INVALID_REQUEST, "insufficient_scope")
         return self.server
 
-    def list(self, name: ListName, cursor: str | None, caller: Caller) -> Json:
+    def list(self, name: ListName | Literal["templates"], cursor: str | None, caller: Caller) -> Json:
         server = self.check(f"{name}/list", {}, caller)
         try:
             items, next_cursor = paging.page(server.listed(name), cursor, caller)
         except (ValueError, RecursionError):
             raise MCPError(INVALID_PARAMS, "Invalid cursor") from None
-        return {name: [self._listing(item) for item in items], "nextCursor": next_cursor, **UNCACHED}
+        key = "resourceTemplates" if name == "templates" else name
+        return {key: [self._listing(item) for item in items], "nextCursor": next_cursor, **UNCACHED}
 
-    async def call(self, name: str, arguments: Json, caller: Caller) -> Json:
-        server = self.check("tools/call", {"name": name}, caller)
+    async def call(self, name: str, arguments: Json, client: Client) -> Json:
+        server = self.check("tools/call", {"name": name}, client.caller)
         if (tool := server.tools.get(name)) is None:
             raise MCPError(INVALID_PARAMS, f"Unknown tool: {name}")
-        return await self._services.runner.call(server, tool, arguments, caller)
+        return await self._services.runner.call(server, tool, arguments, client)
 
-    def prompt(self, name: str, arguments: Json, caller: Caller) -> Json:
-        if (prompt := self.check("prompts/get", {"name": name}, caller).prompts.get(name)) is None:
+    async def complete(self, client: Client) -> Json:
+        """Only an upstream has anything to suggest."""
+        server, ref = self.check("completion/complete", client.params, client.caller), client.params["ref"]
+        params: Json = {key: client.params[key] for key in ("argument", "context") if key in client.params}
+        match item := self._completed(ref):
+            case Prompt(text=Forward(upstream, name)):
+                params["ref"] = ref | {"name": name}
+            case RemoteResource(upstream=upstream):
+                params["ref"] = ref
+            case None:
+                raise MCPError(INVALID_PARAMS, "Unknown prompt or resource")
+            case _:
+                return _NO_COMPLETIONS
+        try:
+            return await self._services.runner.relay(server, item, upstream, "completion/complete", params, client)
+        except MCPError as error:
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            return _NO_COMPLETIONS
+
+    async def prompt(self, name: str, arguments: Json, client: Client) -> Json:
+        server = self.check("prompts/get", {"name": name}, client.caller)
+        if (prompt := server.prompts.get(name)) is None:
             raise MCPError(INVALID_PARAMS, f"Unknown prompt: {name}")
+        if isinstance(prompt.text, Forward):
+            params = {"name": prompt.text.tool, "arguments": arguments}
+            return await self._services.runner.relay(
+                server, prompt, prompt.text.upstream, "prompts/get", params, client
+            )
         for argument in prompt.listing.get("arguments", ()):
             if argument.get("required") and argument["name"] not in arguments:
                 raise MCPError(INVALID_PARAMS, f"Missing required argument: {argument['name']}")
@@ -93,12 +131,36 @@ class Catalog:
         messages = [{"role": "user", "content": {"type": "text", "text": text}}]
         return {"description": prompt.listing.get("description"), "messages": messages, "resultType": "complete"}
 
-    async def read(self, uri: str, caller: Caller) -> Json | None:
+    async def read(self, uri: str, client: Client) -> Json | None:
+        server = self.check("resources/read", {"uri": uri}, client.caller)
+        if (remote := remote_resource(server, uri)) is None:
+            return await self._read_own(uri, client.caller)
+        result = await self._services.runner.relay(
+            server, remote, remote.upstream, "resources/read", {"uri": uri}, client
+        )
+        return result | UNCACHED if result["resultType"] == "complete" else result
+
+    async def subscribed(self, uris: Iterable[str]) -> None:
+        """Returns once the upstreams that have any of these know that a client is subscribed."""
+        server, by_upstream = self.server, defaultdict(set)
+        for uri in uris:
+            if remote := remote_resource(server, uri):
+                by_upstream[self._services.runner.upstreams.live(server.name, remote.upstream)].add(uri)
+        await asyncio.gather(*(connection.subscribe(frozenset(own)) for connection, own in by_upstream.items()))
+
+    def _completed(self, ref: Any) -> Item | None:
+        if reach(ref, ("type",)) == "ref/prompt":
+            return self.server.prompts.get(str(ref.get("name")))
+        uri = str(reach(ref, ("uri",)))
+        return remote_resource(self.server, uri) or self.server.resources.get(uri)
+
+    async def _read_own(self, uri: str, caller: Caller) -> Json | None:
         found = self._exactly(uri, caller)
         if found is None and uri.startswith("ui://") and uri != unversioned(uri):
             await self._services.catch_up()  # The URI may have come from a replica that is ahead of this one.
             found = self._exactly(uri, caller)
-        if (resource := found or self._current_widget(uri, caller)) is None:
+        resource = found or self._current_widget(uri, caller)
+        if resource is None or isinstance(resource, RemoteResource):
             return None
         content = {"uri": uri, "mimeType": resource.listing["mimeType"]}
         if isinstance(resource, Widget):

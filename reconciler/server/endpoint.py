@@ -13,9 +13,10 @@ from reconciler.model import limits
 from reconciler.model.caller import Caller
 from reconciler.model.values import Json
 from reconciler.server.access import insufficient_scope, refusal, turned_away
+from reconciler.server.client import CALLER_KEY, SESSION_HEADER
 from reconciler.server.inflight import InFlight
 from reconciler.server.listeners import Listener
-from reconciler.server.protocol import CALLER_KEY, SESSION_HEADER, TOO_MANY_LISTENERS, McpServer
+from reconciler.server.protocol import TOO_MANY_LISTENERS, McpServer
 
 _TOO_LARGE = f"The request body is past the limit of {limits.mebibytes(limits.REQUEST_BYTES)}."
 

@@ -2,17 +2,23 @@
 
 import asyncio
 
+from mcp.shared.subscriptions import ResourceUpdated
+
+from reconciler.model.caller import Caller
 from reconciler.model.snapshot import Snapshot
 from reconciler.plan import Plan
 from reconciler.server.catalog import Services
 from reconciler.server.endpoint import Endpoint
 from reconciler.server.protocol import McpServer
+from reconciler.server.remote import remote_resource
 
 
 class Gateway:
     def __init__(self, services: Services) -> None:
         self.endpoints: dict[str, Endpoint] = {}
-        self.is_ready = False
+        self.is_serving = False
+        self.ready = asyncio.Event()
+        """Set once it is serving, and each upstream has been listed or waited for."""
         self._services = services
         self._running: dict[Endpoint, asyncio.Task[None]] = {}
         """Those that are live, and those of removed servers until their last call ends."""
@@ -26,7 +32,20 @@ class Gateway:
                 self.endpoints[name].mcp.swap(server, plan.servers.get(name))
             else:
                 self.endpoints[name] = self._start(Endpoint(McpServer(server, self._services)))
-        self.is_ready = True
+        self.is_serving = True
+
+    def subscriptions(self, server: str, upstream: str) -> frozenset[str]:
+        """Those of an upstream's URIs that a client who may read them is subscribed to."""
+        if (endpoint := self.endpoints.get(server)) is None:
+            return frozenset()
+        wanted = endpoint.mcp.listeners.subscriptions()
+        return frozenset(uri for uri, caller in wanted if _may_read(endpoint.mcp, upstream, uri, caller))
+
+    def updated(self, server: str, upstream: str, uri: str) -> None:
+        if endpoint := self.endpoints.get(server):
+            for listener in endpoint.mcp.listeners.subscribed_to(uri):
+                if _may_read(endpoint.mcp, upstream, uri, listener.caller):
+                    listener.tell(ResourceUpdated(uri))
 
     async def drain(self) -> None:
         """Let the calls in flight finish, then end every stream."""
@@ -43,3 +62,8 @@ class Gateway:
         self._running[endpoint] = task = asyncio.create_task(endpoint.run())
         task.add_done_callback(lambda _: self._running.pop(endpoint))
         return endpoint
+
+
+def _may_read(mcp: McpServer, upstream: str, uri: str, caller: Caller) -> bool:
+    remote = remote_resource(mcp.catalog.server, uri)
+    return remote is not None and remote.upstream == upstream and remote.visible_to(caller)

@@ -22,6 +22,8 @@ from reconciler.model.caller import Caller
 from reconciler.model.snapshot import LIST_NAMES, ListName
 from reconciler.plan import ServerPlan
 
+EVERY_LEVEL = "debug"
+
 _EVENTS: dict[ListName, ServerEvent] = {
     "tools": ToolsListChanged(),
     "resources": ResourcesListChanged(),
@@ -34,6 +36,7 @@ class Listener:
         self.caller = caller
         self.lists = frozenset(lists)
         self.uris = set(uris)
+        self.log_level = EVERY_LEVEL
         self.stream: asyncio.Event | None = None
         """The open stream, if there is one, as the event that ends it."""
         self._backlog: dict[ServerEvent, None] = {}
@@ -116,6 +119,12 @@ class Listeners:
             for uri in listener.uris:
                 if updates(uri, listener.caller):
                     listener.tell(ResourceUpdated(uri))
+
+    def subscribed_to(self, uri: str) -> list[Listener]:
+        return [listener for listener in self._listeners.values() if uri in listener.uris]
+
+    def subscriptions(self) -> set[tuple[str, Caller]]:
+        return {(uri, listener.caller) for listener in self._listeners.values() for uri in listener.uris}
 
     def close(self) -> None:
         self.closed = True

@@ -2,10 +2,9 @@
 
 import asyncio
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import mcp_types as types
-from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel.server import NotificationOptions
 from mcp.server.lowlevel.server import Server as SdkServer
 from mcp.server.models import InitializationOptions
@@ -14,18 +13,15 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, event_to_notifica
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reconciler.model import limits
-from reconciler.model.caller import LOCAL_USER, Caller
 from reconciler.model.snapshot import LIST_NAMES, ListName, Server
+from reconciler.model.template import reach
 from reconciler.model.values import Json
 from reconciler.plan import ServerPlan
-from reconciler.server.catalog import UNCACHED, Catalog, Services
-from reconciler.server.listeners import Listener, Listeners
+from reconciler.server.catalog import Catalog, Services
+from reconciler.server.client import Context, RequestClient, caller_of, session_of
+from reconciler.server.listeners import EVERY_LEVEL, Listener, Listeners
 from reconciler.widgets.identity import EXTENSION, MIME_TYPE
 
-Context = ServerRequestContext[Any, Any]
-
-CALLER_KEY = "reconciler.caller"
-SESSION_HEADER = "mcp-session-id"
 TOO_MANY_LISTENERS = f"This server is at its limit of {limits.LISTENERS:,} listeners."
 _HANDSHAKE_NOT_FOUND = -32002
 
@@ -40,7 +36,11 @@ class McpServer(SdkServer[Any]):
         self._describe(server)
         for name in LIST_NAMES:
             self.add_request_handler(f"{name}/list", types.PaginatedRequestParams, partial(self._list, name))
-        self.add_request_handler("resources/templates/list", types.PaginatedRequestParams, self._no_templates)
+        self.add_request_handler(
+            "resources/templates/list", types.PaginatedRequestParams, partial(self._list, "templates")
+        )
+        self.add_request_handler("completion/complete", types.CompleteRequestParams, self._complete)
+        self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_level)
         self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
         self.add_request_handler("prompts/get", types.GetPromptRequestParams, self._prompt)
         self.add_request_handler("resources/read", types.ReadResourceRequestParams, self._read)
@@ -71,27 +71,42 @@ class McpServer(SdkServer[Any]):
         tool = self.catalog.server.tools.get(name)
         return tool.listing["inputSchema"] if tool else None
 
-    async def _list(self, name: ListName, ctx: Context, params: types.PaginatedRequestParams) -> Json:
-        return self.catalog.list(name, params.cursor, _caller(ctx))
-
-    async def _no_templates(self, ctx: Context, params: types.PaginatedRequestParams) -> Json:
-        return {"resourceTemplates": [], **UNCACHED}
+    async def _list(
+        self, name: ListName | Literal["templates"], ctx: Context, params: types.PaginatedRequestParams
+    ) -> Json:
+        return self.catalog.list(name, params.cursor, caller_of(ctx))
 
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Json:
-        return await self.catalog.call(params.name, params.arguments or {}, _caller(ctx))
+        return await self.catalog.call(params.name, params.arguments or {}, self._client(ctx))
 
     async def _prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> Json:
-        return self.catalog.prompt(params.name, params.arguments or {}, _caller(ctx))
+        return await self.catalog.prompt(params.name, params.arguments or {}, self._client(ctx))
+
+    async def _complete(self, ctx: Context, params: types.CompleteRequestParams) -> Json:
+        return await self.catalog.complete(self._client(ctx))
 
     async def _read(self, ctx: Context, params: types.ReadResourceRequestParams) -> Json:
-        if result := await self.catalog.read(params.uri, _caller(ctx)):
-            return result
-        code = types.INVALID_PARAMS if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else _HANDSHAKE_NOT_FOUND
-        raise MCPError(code, "Resource not found", {"uri": params.uri})
+        """The two generations have different codes for an unknown resource, and an upstream may be of the other."""
+        client = self._client(ctx)
+        not_found = types.INVALID_PARAMS if client.is_stateless else _HANDSHAKE_NOT_FOUND
+        try:
+            result = await self.catalog.read(params.uri, client)
+        except MCPError as error:
+            is_lost = error.code == _HANDSHAKE_NOT_FOUND or (
+                error.code == types.INVALID_PARAMS and reach(error.data, ("uri",)) == params.uri
+            )
+            raise MCPError(not_found if is_lost else error.code, error.message, error.data) from None
+        if result is None:
+            raise MCPError(not_found, "Resource not found", {"uri": params.uri})
+        return result
+
+    async def _set_level(self, ctx: Context, params: types.SetLevelRequestParams) -> Json:
+        self._listener(ctx).log_level = params.level
+        return {}
 
     async def _listen(self, ctx: Context, params: types.SubscriptionsListenRequestParams) -> Json:
         """A stateless client's stream."""
-        self.catalog.check(ctx.method, {}, _caller(ctx))
+        self.catalog.check(ctx.method, {}, caller_of(ctx))
         if self.listeners.is_full:
             raise MCPError(types.INTERNAL_ERROR, TOO_MANY_LISTENERS)
         asked = params.notifications
@@ -104,8 +119,9 @@ class McpServer(SdkServer[Any]):
                 notifications=types.SubscriptionFilter(**honoured, resource_subscriptions=uris), _meta=meta
             )
         )
-        listener, end = Listener(_caller(ctx), lists, uris or ()), asyncio.Event()
+        listener, end = Listener(caller_of(ctx), lists, uris or ()), asyncio.Event()
         with self.listeners.stream(listener, listener, end):
+            await self.catalog.subscribed(uris or ())
             await ctx.session.send_notification(acknowledgement, ctx.request_id)
             async for event in listener.events(until=end):
                 await ctx.session.send_notification(event_to_notification(event, meta), ctx.request_id)
@@ -119,32 +135,27 @@ class McpServer(SdkServer[Any]):
         """
         if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return
-        with self.listeners.hold(_session(ctx), Listener(_caller(ctx))) as listener:
+        with self.listeners.hold(session_of(ctx), Listener(caller_of(ctx))) as listener:
             if ctx.request is None:  # A pipe is always open. Over HTTP the endpoint sees the GET stream come and go.
                 listener.stream = asyncio.Event()
             async for event in listener.events():
                 await ctx.session.send_notification(event_to_notification(event, {}))
 
     async def _subscribe(self, ctx: Context, params: types.SubscribeRequestParams) -> Json:
-        self.catalog.check(ctx.method, {"uri": params.uri}, _caller(ctx))
+        self.catalog.check(ctx.method, {"uri": params.uri}, caller_of(ctx))
         self._listener(ctx).uris.add(params.uri)
+        await self.catalog.subscribed([params.uri])
         return {}
 
     async def _unsubscribe(self, ctx: Context, params: types.UnsubscribeRequestParams) -> Json:
         self._listener(ctx).uris.discard(params.uri)
         return {}
 
+    def _client(self, ctx: Context) -> RequestClient:
+        listener = self.listeners.get(session_of(ctx))
+        return RequestClient(ctx, listener.log_level if listener else EVERY_LEVEL)
+
     def _listener(self, ctx: Context) -> Listener:
-        if (listener := self.listeners.get(_session(ctx))) is None:
+        if (listener := self.listeners.get(session_of(ctx))) is None:
             raise MCPError(types.INVALID_REQUEST, "Send notifications/initialized first")
         return listener
-
-
-def _caller(ctx: Context) -> Caller:
-    """Only stdio has no HTTP request."""
-    caller: Caller = LOCAL_USER if ctx.request is None else ctx.request.scope[CALLER_KEY]
-    return caller
-
-
-def _session(ctx: Context) -> str | None:
-    return None if ctx.request is None else ctx.request.headers.get(SESSION_HEADER)

@@ -25,13 +25,15 @@ def main_app(gateway: Gateway, access: Access, only_server: str | None) -> ASGIA
     async def route(request: Request) -> Response | Endpoint:
         # A proxy may or may not strip the public prefix, and the prefix may itself be /mcp.
         path = request.scope["path"].removesuffix("/")
+        if (mount := request.scope.get("root_path")) and path.startswith(f"{mount}/"):
+            path = path.removeprefix(mount)
         if access.prefix and not endpoint_at(path):
             path = path.removeprefix(access.prefix) if path.startswith(f"{access.prefix}/") else path
         if path in _PROBES:
-            return _probe(path, gateway.is_ready)
+            return _probe(path, gateway.ready.is_set())
         if refused := await access.check_headers(request):
             return refused
-        if not gateway.is_ready and path.startswith("/mcp"):
+        if not gateway.is_serving and path.startswith("/mcp"):
             return refusal(503, "unavailable", "No revision is being served yet. See `reconciler status`.")
         return endpoint_at(path) or refusal(404, "not_found", "There is no server here. Each is at /mcp/<name>.")
 

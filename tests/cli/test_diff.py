@@ -100,7 +100,9 @@ def test_nothing_from_the_pull_request_is_run(repo, tmp_path, field):
         "python": server({"name": "a", "python": "handler.py:run"}),
         "command": server(upstreams=[{"id": "u", "command": [sys.executable, "handler.py"], "expose": "*"}]),
     }
-    assert run("diff", write(repo.path, {"s.yaml": runs[field], "handler.py": code}), cwd=repo.path).stdout
+    root = write(repo.path, {"s.yaml": runs[field], "handler.py": code})
+    assert f"[{field.replace('python', 'handler')}-changed]" in run("diff", root, cwd=root).stdout
+    assert [run(command, root, cwd=root).returncode for command in ("validate", "render")] == [0, 0]
     assert not (tmp_path / "written").exists()
 
 

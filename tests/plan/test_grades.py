@@ -1,6 +1,7 @@
 import pytest
 
 from reconciler.plan.findings import GRADE_OF
+from tests.plan.test_exposure import CASES
 from tests.support.plans import changes, codes, report
 from tests.support.repo import PAGE, server, tool
 
@@ -131,8 +132,8 @@ def test_a_change_to_a_server(tmp_path, before, after, expected):
     assert codes(report(tmp_path, server() | before, server() | after).to_json()) == expected
 
 
-def test_each_code_that_is_not_of_a_schema_is_tested_here():
-    tested = {code for *_, expected in OF_A_TOOL + OF_A_SERVER for code in expected} | {"content-changed"}
+def test_each_code_that_is_not_of_a_schema_is_tested():
+    tested = {code for *_, expected in OF_A_TOOL + OF_A_SERVER + CASES for code in expected} | {"content-changed"}
     assert {
         code for code in GRADE_OF.keys() - tested if not code.startswith(("argument-", "input-", "output-"))
     } == set()

@@ -64,12 +64,12 @@ async def read(client, uri):
     return (await client.read_resource(uri)).contents[0].text
 
 
-def stateless(method, headers=None, **params):
+def stateless(method, headers=None, meta=None, **params):
     """The keywords of a bare stateless request."""
     routing = {"MCP-Protocol-Version": STATELESS, "Mcp-Method": method}
     if name := params.get("name") or params.get("uri"):
         routing["Mcp-Name"] = name
-    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": ENVELOPE}}
+    body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": ENVELOPE | (meta or {})}}
     return {"json": body, "headers": ACCEPT | routing | (headers or {})}
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -18,7 +19,15 @@ def program(*names):
     return next(filter(None, map(shutil.which, names)), None) or _lacking(f"needs {names[0]} on PATH")
 
 
-def node():
+def node(major=20):
     if not (NODE / "node_modules").is_dir():
         _lacking("needs the npm packages in tests/node, which `make test` installs")
-    return program("node")
+    path = program("node")
+    if int(subprocess.check_output([path, "--version"], text=True)[1:].split(".")[0]) < major:
+        _lacking(f"needs Node {major} or later")
+    return path
+
+
+def npm_server(name):
+    """The command of one of the example servers. Only over stdio: their HTTP mode binds every interface."""
+    return [node(), str(NODE / f"node_modules/@modelcontextprotocol/server-{name}/dist/index.js"), "--stdio"]

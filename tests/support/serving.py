@@ -101,6 +101,11 @@ class Serving:
     def rejected(self, commit):
         return self.log.wait(lambda line: line["event"] == "revision rejected" and commit.startswith(line["revision"]))
 
+    def connected(self):
+        """Waits until each upstream's lists are being served."""
+        self.log.wait(lambda line: line["event"] == "ready")
+        return self
+
     def after(self, action, event="revision applied"):
         """Do something, and wait for the next such line in the log."""
         already = len(self.log.seen)

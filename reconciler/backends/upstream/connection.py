@@ -1,0 +1,188 @@
+"""Supervising one upstream. As with git, a notification, a failure and a poll all say only "look now"."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+from mcp.shared.exceptions import MCPError
+from pydantic_core import to_json
+
+from reconciler.backends.lifetime import Uses
+from reconciler.backends.oauth import Tokens
+from reconciler.backends.secrets import Secrets
+from reconciler.backends.upstream.link import Exchange, Link
+from reconciler.backends.upstream.links import Links
+from reconciler.backends.upstream.offers import offer_of, read_lists
+from reconciler.backends.upstream.transports import Unavailable
+from reconciler.model import limits
+from reconciler.model.errors import ToolError
+from reconciler.model.snapshot import LIST_NAMES
+from reconciler.model.upstream import Offer, Upstream
+from reconciler.model.values import Json, digest
+
+log = structlog.get_logger()
+
+_SHORTEST_PAUSE = 0.02
+_LONGEST_PAUSE = 2.0
+_SUBSCRIBE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """How connections reach the rest of the process. A server's name and an upstream's id come first."""
+
+    changed: Callable[[], None]
+    """An offer has changed."""
+    updated: Callable[[str, str, str], None]
+    """The resource at this URI has changed."""
+    subscriptions: Callable[[str, str], frozenset[str]]
+    """The URIs that clients are subscribed to."""
+
+
+class Connection:
+    def __init__(
+        self,
+        server: str,
+        upstream: Upstream,
+        supplied: object,
+        secrets: Secrets,
+        tokens: Tokens,
+        hooks: Hooks,
+        interval: float,
+    ) -> None:
+        self.links = Links(server, upstream, supplied, secrets, tokens, self._on_change)
+        self.uses = Uses()
+        self.offer: Offer | None = None
+        """Its last lists, which stay while it is down."""
+        self.error: str | None = "has not answered yet"
+        self.listed = asyncio.Event()
+        self.looked = asyncio.Event()
+        """Set once a first attempt to list it has ended, well or badly."""
+        self._server, self._id = server, upstream.id
+        self._hooks, self._interval = hooks, interval
+        self._fingerprint = ""
+        self._wake = asyncio.Event()
+        self._subscribing = asyncio.Lock()
+        self._listening: tuple[Link, asyncio.Task[None]] | None = None
+        self._supervising = asyncio.create_task(self._supervise())
+
+    def look_now(self) -> None:
+        self._wake.set()
+
+    async def subscribe(self, uris: frozenset[str]) -> None:
+        """Returns once the upstream knows of these subscriptions, or has had its chance. A later look tries again."""
+        with contextlib.suppress(Unavailable, ToolError, TimeoutError):
+            async with asyncio.timeout(_SUBSCRIBE_SECONDS):
+                if not uris <= (link := await self.links.main()).subscribed:
+                    await self._follow(link)
+
+    async def retire(self) -> None:
+        self._supervising.cancel()
+        await self.uses.none()
+        await self.close()
+
+    async def close(self) -> None:
+        tasks = [self._supervising, *(self._listening[1:] if self._listening else ())]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        await self.links.close()
+
+    def _on_change(self, method: str, params: Json) -> None:
+        if method == "notifications/resources/updated":
+            self._hooks.updated(self._server, self._id, str(params.get("uri")))
+        elif method == "closed" or method.endswith("/list_changed"):
+            self._wake.set()
+
+    async def _supervise(self) -> None:
+        pause = _SHORTEST_PAUSE
+        while True:
+            self._wake.clear()
+            changed = await self._look()
+            self.looked.set()
+            if self.error:
+                await asyncio.sleep(self.links.retry_in)
+                continue
+            # Some upstreams notify on every list. The longer that finds nothing new, the longer they must wait.
+            pause = min(pause * 2, _LONGEST_PAUSE) if self._wake.is_set() and not changed else _SHORTEST_PAUSE
+            await asyncio.sleep(pause)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._wake.wait(), self._interval)
+
+    async def _look(self) -> bool:
+        """Whether its lists have changed. Listing is also how a hang or a restart is found."""
+        link = None
+        try:
+            link = await self.links.main()
+            if self.links.has_stale_secrets():
+                self.links.drop(link)
+                link = await self.links.main()
+            await self._follow(link)  # First, so that no change falls between the two.
+            lists = await read_lists(link, await self.links.headers())
+            fingerprint = digest(to_json(lists))
+            offer = await asyncio.to_thread(offer_of, lists) if fingerprint != self._fingerprint else None
+        except (Unavailable, MCPError, ToolError) as error:
+            self._failed(link, self.links.reason(error))
+            self.links.after_failure(link, error)
+            return False
+        except Exception as error:
+            log.exception("listing failed", server=self._server, upstream=self._id)
+            self._failed(link, f"could not be used ({type(error).__name__} in the reconciler)")
+            return False
+        if self.error:
+            log.info("upstream connected", server=self._server, upstream=self._id, protocol=link.generation)
+        self.error = None
+        if offer:
+            self.offer, self._fingerprint = offer, fingerprint
+            self._hooks.changed()
+        self.listed.set()
+        return offer is not None
+
+    def _failed(self, link: Link | None, why: str) -> None:
+        if link:
+            self.links.drop(link, why)
+        if self.error is None or not self.looked.is_set():
+            log.warning("upstream is down", server=self._server, upstream=self._id, reason=why)
+        self.error = why
+
+    async def _follow(self, link: Link) -> None:
+        """Asks to be told of changes to its lists, and to the resources that our clients are subscribed to."""
+        async with self._subscribing:
+            wanted = self._hooks.subscriptions(self._server, self._id)
+            headers = await self.links.headers()
+            with contextlib.suppress(TimeoutError):  # The poll covers an upstream that does not tell.
+                async with asyncio.timeout(
+                    limits.UPSTREAM_SECONDS if link.generation == "handshake" else _SUBSCRIBE_SECONDS
+                ):
+                    if link.generation == "stateless":
+                        await self._listen(link, wanted, headers)
+                    elif link.can("resources", "subscribe"):
+                        for uri in wanted ^ link.subscribed:
+                            method = "resources/subscribe" if uri in wanted else "resources/unsubscribe"
+                            with contextlib.suppress(MCPError):
+                                await link.request(method, {"uri": uri}, Exchange(headers))
+                            link.subscribed ^= {uri}
+
+    async def _listen(self, link: Link, uris: frozenset[str], headers: dict[str, str]) -> None:
+        """A stream's filter is fixed, so a new one is opened before the old is closed."""
+        old_link, old = self._listening or (None, None)
+        if old and old_link is link and not old.done() and uris == link.subscribed:
+            return
+        exchange = Exchange(headers)
+        wanted = {f"{name}ListChanged": True for name in LIST_NAMES} | {"resourceSubscriptions": sorted(uris)}
+
+        async def listen() -> None:
+            with contextlib.suppress(MCPError):
+                with contextlib.suppress(Unavailable):
+                    await link.request("subscriptions/listen", {"notifications": wanted}, exchange)
+                self._wake.set()
+            exchange.events.put_nowait(None)
+
+        self._listening, link.subscribed = (link, asyncio.create_task(listen())), uris
+        try:
+            await exchange.events.get()
+        finally:
+            if old:
+                old.cancel()

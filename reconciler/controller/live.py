@@ -1,0 +1,171 @@
+"""What is being served: the last good revision, overlaid with its upstreams' last lists.
+
+A commit and an upstream's change each swap a new snapshot in, and neither waits for the other's source.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import structlog
+
+from reconciler.backends.runner import Runner
+from reconciler.backends.secrets import Secrets
+from reconciler.backends.upstream.connection import Connection, Hooks
+from reconciler.manifest.overlay import overlay
+from reconciler.model import limits
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.snapshot import Server, Snapshot
+from reconciler.model.status import Drift, UpstreamStatus
+from reconciler.model.upstream import Offer
+from reconciler.plan import Plan, plan
+from reconciler.plan.drift import drift
+from reconciler.server.catalog import Services
+from reconciler.server.gateway import Gateway
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class _View:
+    """One server as clients see it, and what it was made from."""
+
+    desired: Server
+    offers: Mapping[str, Offer]
+    server: Server
+    warnings: list[Diagnostic]
+    drift: Mapping[str, list[Drift]]
+
+
+class Live:
+    def __init__(
+        self,
+        secrets: Secrets,
+        supplied: Mapping[str, object],
+        interval: float,
+        services: Callable[[Runner], Services],
+        on_server: Callable[[str], None],
+    ) -> None:
+        """Create it on the event loop. `on_server` is told the name of each new server."""
+        self.snapshot = Snapshot()
+        self._desired = Snapshot()
+        self._views: dict[str, _View] = {}
+        self._on_server = on_server
+        self._offers_changed = asyncio.Event()
+        self._swapping = asyncio.Lock()
+        self._first_revision = asyncio.Event()
+        hooks = Hooks(
+            self._offers_changed.set,
+            lambda *which: self.gateway.updated(*which),
+            lambda *which: self.gateway.subscriptions(*which),
+        )
+        self._runner = Runner(secrets, supplied, hooks, interval)
+        self.gateway: Gateway = Gateway(services(self._runner))
+
+    async def apply(self, desired: Snapshot) -> Plan | list[Diagnostic]:
+        """Swaps the revision in and gives its plan, or gives the errors that keep it out."""
+        if errors := await self._runner.prepare(desired):
+            return errors
+        async with self._swapping:
+            planned = await self._swap(desired, self._runner.upstreams.prepared)
+        self._first_revision.set()
+        return planned
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._become_ready())
+            while True:
+                await self._offers_changed.wait()
+                await self._first_revision.wait()
+                self._offers_changed.clear()
+                async with self._swapping:
+                    if (planned := await self._swap(None, self._runner.upstreams.live)).servers:
+                        log.info("upstream changed", changes=planned.summary())
+
+    async def close(self) -> None:
+        await self.gateway.close()
+        await self._runner.close()
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return [warning for view in self._views.values() for warning in view.warnings]
+
+    def upstreams(self) -> dict[str, list[UpstreamStatus]]:
+        def status(server: str, upstream: str) -> UpstreamStatus:
+            error = self._runner.upstreams.live(server, upstream).error
+            return UpstreamStatus(upstream, error is None, error, self._views[server].drift.get(upstream, ()))
+
+        return {name: [status(name, each) for each in view.desired.upstreams] for name, view in self._views.items()}
+
+    async def _become_ready(self) -> None:
+        await self._first_revision.wait()
+        connections = [
+            self._runner.upstreams.live(n, each) for n, v in self._views.items() for each in v.desired.upstreams
+        ]
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(limits.UPSTREAM_SECONDS):
+                for connection in connections:
+                    await connection.listed.wait()
+        async with self._swapping:
+            await self._swap(None, self._runner.upstreams.live)
+        self.gateway.ready.set()
+        if connections:
+            log.info("ready", upstreams=len(connections), down=sum(bool(each.error) for each in connections))
+
+    async def _swap(self, revision: Snapshot | None, connection: Callable[[str, str], Connection]) -> Plan:
+        desired = revision or self._desired
+        offers = {
+            name: {each: offer for each in server.upstreams if (offer := connection(name, each).offer)}
+            for name, server in desired.servers.items()
+        }
+        views, snapshot, planned = await asyncio.to_thread(self._work_out, desired, offers)
+        # Nothing from here on waits, so each request finds a server and its backends of one revision.
+        if revision:
+            self._runner.swap()
+        self.gateway.swap(snapshot, planned)
+        for name, view in views.items():
+            if view is not self._views.get(name):
+                _log_news(self._views.get(name), view)
+            if name not in self._views:
+                self._on_server(name)
+        self.snapshot, self._desired, self._views = snapshot, desired, views
+        if not any(server.upstreams for server in desired.servers.values()):
+            self.gateway.ready.set()
+        return planned
+
+    def _work_out(
+        self, desired: Snapshot, offers: Mapping[str, Mapping[str, Offer]]
+    ) -> tuple[dict[str, _View], Snapshot, Plan]:
+        views = {}
+        for name, server in desired.servers.items():
+            last = self._views.get(name)
+            is_same = last and last.desired is server and last.offers == offers[name]
+            views[name] = last if last and is_same else _view(server, offers[name])
+        snapshot = Snapshot(desired.revision, {name: view.server for name, view in views.items()})
+        return views, snapshot, plan(self.snapshot, snapshot)
+
+
+def _view(desired: Server, offers: Mapping[str, Offer]) -> _View:
+    server, warnings = overlay(desired, offers)
+    return _View(
+        desired, offers, server, warnings, {name: drift(desired, name, offer) for name, offer in offers.items()}
+    )
+
+
+def _log_news(before: _View | None, after: _View) -> None:
+    server = after.server.name
+    for warning in sorted(set(after.warnings) - set(before.warnings if before else ())):
+        log.warning("upstream has a problem", server=server, problem=warning.message)
+    for upstream, now in after.drift.items():
+        was = before.drift.get(upstream, []) if before else []
+        if now and now != was:
+            log.warning(
+                "upstream has drifted",
+                server=server,
+                upstream=upstream,
+                drift=[str(each) for each in now[:10]],
+                count=len(now),
+            )
+        elif was and not now:
+            log.info("upstream no longer drifts", server=server, upstream=upstream)

@@ -1,0 +1,110 @@
+"""A server as git has it, and its upstreams' lists, to the server that clients see. Git wins each clash."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from reconciler.manifest.link import TOOL_NAME
+from reconciler.model.backend import Forward
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.snapshot import Prompt, RemoteResource, Server, Tool, unversioned
+from reconciler.model.upstream import Offer, Upstream
+from reconciler.model.values import Json
+from reconciler.widgets.listings import named_widget, with_ui
+
+
+def overlay(desired: Server, offers: Mapping[str, Offer]) -> tuple[Server, list[Diagnostic]]:
+    """An upstream that has never been listed has no offer. The diagnostics are warnings."""
+    return _Overlay(desired, offers).result() if offers else (desired, [])
+
+
+def filled(tool: Tool, theirs: Json) -> Tool:
+    """A tool whose entry binds this one of an upstream's, with what the entry omits."""
+    assert isinstance(tool.backend, Forward)
+    if not tool.backend.omitted:
+        return tool
+    ours = {key: value for key, value in tool.listing.items() if key not in tool.backend.omitted}
+    meta, own_meta = theirs.get("_meta", {}), tool.listing.get("_meta", {})
+    meta = with_ui(meta | {key: value for key, value in own_meta.items() if key != "ui"}, own_meta.get("ui", {}))
+    return replace(tool, listing=theirs | ours | ({"_meta": meta} if meta else {}))
+
+
+class _Overlay:
+    def __init__(self, desired: Server, offers: Mapping[str, Offer]) -> None:
+        self._desired = desired
+        self._offers = offers
+        self._tools = dict(desired.tools)
+        self._prompts = dict(desired.prompts)
+        self._resources = dict(desired.resources)
+        self._templates: dict[str, RemoteResource] = {}
+        self._unlisted: dict[str, RemoteResource] = {}
+        self._warnings: list[Diagnostic] = []
+
+    def result(self) -> tuple[Server, list[Diagnostic]]:
+        for name, tool in self._desired.tools.items():
+            if isinstance(forward := tool.backend, Forward) and forward.upstream in self._offers:
+                theirs = self._offers[forward.upstream].lists["tools"].get(forward.tool)
+                self._tools[name] = filled(tool, theirs) if theirs else tool
+        for upstream in self._desired.upstreams.values():
+            if offer := self._offers.get(upstream.id):
+                self._expose(upstream, offer)
+        server = replace(
+            self._desired,
+            tools=self._tools,
+            prompts=self._prompts,
+            resources=self._resources,
+            templates=self._templates,
+            unlisted=self._unlisted,
+        )
+        return server, self._warnings
+
+    def _expose(self, upstream: Upstream, offer: Offer) -> None:
+        for why in offer.rejected:
+            self._left_out(upstream, why)
+        for name, listing in offer.lists["tools"].items():
+            if upstream.exposes_tool(name) and (own := self._claim(upstream, "tool", name, self._tools)):
+                self._tools[own] = Tool(listing | {"name": own}, upstream.scopes, Forward(upstream.id, name))
+        for name, listing in offer.lists["prompts"].items():
+            if upstream.verdict(name) and (own := self._claim(upstream, "prompt", name, self._prompts)):
+                self._prompts[own] = Prompt(listing | {"name": own}, upstream.scopes, Forward(upstream.id, name))
+        for uri, listing in offer.lists["resourceTemplates"].items():
+            if upstream.verdict(uri):
+                self._templates.setdefault(uri, RemoteResource.of(listing, upstream.id, {upstream.scopes}))
+
+        self._expose_resources(upstream, offer)
+        is_used = upstream.bound or any(upstream.verdict(name) for each in offer.lists.values() for name in each)
+        if upstream.expose and not is_used:
+            message = f"the expose of {self._desired.name}/{upstream.id} matches nothing that it lists; correct it"
+            self._warnings.append(Diagnostic(".", 1, 1, "unused-upstream", message, "warning"))
+
+    def _expose_resources(self, upstream: Upstream, offer: Offer) -> None:
+        audiences: dict[str, set[frozenset[str]]] = defaultdict(set)
+        for uri, scopes in self._widgets_of(upstream):
+            audiences[uri].add(scopes)
+        for uri in filter(upstream.verdict, [*offer.lists["resources"], *audiences]):
+            audiences[uri].add(upstream.scopes)
+        for uri, audience in audiences.items():
+            if not (uri in self._resources or uri in self._unlisted or unversioned(uri) in self._desired.widgets):
+                listing = offer.lists["resources"].get(uri)
+                home = self._resources if listing else self._unlisted
+                home[uri] = RemoteResource.of(listing or {"uri": uri, "name": uri}, upstream.id, audience)
+
+    def _claim(self, upstream: Upstream, kind: str, name: str, taken: Mapping[str, object]) -> str | None:
+        own = upstream.prefix + name
+        if own in taken or (kind == "tool" and not TOOL_NAME.fullmatch(own)):
+            why = f"the name {own!r} is {'taken' if own in taken else 'too long'}"
+            self._left_out(upstream, f"the {kind} {name!r} is left out, as {why}")
+            return None
+        return own
+
+    def _left_out(self, upstream: Upstream, why: str) -> None:
+        message = f"the upstream {self._desired.name}/{upstream.id}: {why}"
+        self._warnings.append(Diagnostic(".", 1, 1, "upstream-item", message, "warning"))
+
+    def _widgets_of(self, upstream: Upstream) -> Iterator[tuple[str, frozenset[str]]]:
+        """The URI of each widget that the upstream's tools bring, with a tool's scopes."""
+        for tool in self._tools.values():
+            is_its = isinstance(tool.backend, Forward) and tool.backend.upstream == upstream.id
+            # A tool's listing must not be a way to read whatever else the upstream has.
+            if is_its and (uri := named_widget(tool.listing)) and uri.startswith("ui://"):
+                yield uri, tool.scopes

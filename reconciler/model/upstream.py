@@ -1,0 +1,55 @@
+"""Another MCP server: as git declares it, and as it last showed itself."""
+
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+from reconciler.model.values import Json, canonical
+
+OfferedList = Literal["tools", "prompts", "resources", "resourceTemplates"]
+
+
+@dataclass(frozen=True, eq=False)
+class Upstream:
+    """With neither a URL nor a command, it is one that the embedding program supplies."""
+
+    id: str
+    url: str | None = None
+    headers: Json = field(default_factory=dict)
+    oauth2: Json | None = None
+    command: Sequence[str] = ()
+    env: Json = field(default_factory=dict)
+    prefix: str = ""
+    scopes: frozenset[str] = frozenset()
+    expose: Sequence[str] = ()
+    bound: frozenset[str] = frozenset()
+    """Its tools that git binds, which are therefore never exposed."""
+
+    @cached_property
+    def address(self) -> str:
+        """All that a connection depends on."""
+        return canonical([self.id, self.url, self.headers, self.oauth2, self.command, self.env])
+
+    def verdict(self, name: str) -> bool | None:
+        """What the last glob that matches says of this name or URI, if any does."""
+        return next((allows for glob, allows in self._globs if glob.match(name)), None)
+
+    def exposes_tool(self, name: str) -> bool:
+        return name not in self.bound and bool(self.verdict(name))
+
+    @cached_property
+    def _globs(self) -> list[tuple[re.Pattern[str], bool]]:
+        return [(re.compile(fnmatch.translate(each.removeprefix("!"))), each[:1] != "!") for each in self.expose[::-1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """An upstream's lists. One that has not changed is the same object."""
+
+    lists: Mapping[OfferedList, Mapping[str, Json]]
+    """Each item by its name, URI or URI template."""
+    rejected: Sequence[str] = ()
+    """A sentence for each item that is left out of them."""

@@ -1,0 +1,77 @@
+"""The client of one request, as backends see it."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, get_args
+
+import mcp_types as types
+from mcp.server.context import ServerRequestContext
+from mcp.shared.exceptions import MCPError
+from mcp.shared.message import ServerMessageMetadata
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from reconciler.model import limits
+from reconciler.model.caller import LOCAL_USER, Caller
+from reconciler.model.values import Json
+
+Context = ServerRequestContext[Any, Any]
+
+CALLER_KEY = "reconciler.caller"
+SESSION_HEADER = "mcp-session-id"
+
+_LEVELS = get_args(types.LoggingLevel)
+
+
+class _AsSent(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+def caller_of(context: Context) -> Caller:
+    """Only stdio has no HTTP request."""
+    caller: Caller = LOCAL_USER if context.request is None else context.request.scope[CALLER_KEY]
+    return caller
+
+
+def session_of(context: Context) -> str | None:
+    return None if context.request is None else context.request.headers.get(SESSION_HEADER)
+
+
+class RequestClient:
+    def __init__(self, context: Context, session_level: str) -> None:
+        """`session_level` is what a handshake client last gave to `logging/setLevel`."""
+        self._context = context
+        self.caller = caller_of(context)
+        self.is_stateless = context.protocol_version in MODERN_PROTOCOL_VERSIONS
+        self.params: Json = dict(context.params or {})
+        meta = self.params.get("_meta") or {}
+        self.log_level: str | None = meta.get(types.LOG_LEVEL_META_KEY) if self.is_stateless else session_level
+
+    @cached_property
+    def party(self) -> Hashable:
+        if self._context.request is None:
+            return LOCAL_USER
+        return object() if self.is_stateless else session_of(self._context)
+
+    @cached_property
+    def capabilities(self) -> Json:
+        declared = self._context.session.client_capabilities
+        return declared.model_dump(by_alias=True, exclude_none=True) if declared else {}
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        await self._context.session.report_progress(progress, total, message)
+
+    async def log(self, params: Json) -> None:
+        message = types.LoggingMessageNotificationParams.model_validate(params)
+        if self.log_level and _LEVELS.index(message.level) >= _LEVELS.index(self.log_level):
+            notification = types.LoggingMessageNotification(params=message)
+            await self._context.session.send_notification(notification, self._context.request_id)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        request: Any = types.Request[Json, str](method=method, params=params)
+        on_its_stream = ServerMessageMetadata(related_request_id=self._context.request_id)
+        try:
+            answer = await self._context.session.send_request(request, _AsSent, limits.ANSWER_SECONDS, on_its_stream)
+        except ValidationError:
+            raise MCPError(types.INVALID_PARAMS, f"The client's answer to {method} is malformed.") from None
+        return answer.model_dump()

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import comment, diff, init, render, schema, serve, status, validate
+from reconciler.cli import comment, diff, import_, init, render, schema, serve, status, validate
 from reconciler.model.errors import UserError
 from reconciler.model.values import printable
 
@@ -26,6 +26,7 @@ for command in (
     schema.schema,
 ):
     app.command()(command)
+app.command("import")(import_.import_)
 
 
 def _show_version(asked: bool) -> None:

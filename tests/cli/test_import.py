@@ -1,0 +1,115 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reconciler.manifest.generate import generate
+from reconciler.model.observed import Content, Observed
+from reconciler.model.values import canonical
+from tests.support.clients import connect, names, post, read
+from tests.support.plans import changes, codes, diff
+from tests.support.repo import build, write
+from tests.support.serving import run
+from tests.support.upstreams import called, waited
+from tests.upstreams.shop import CARD, PLAIN
+
+pytestmark = pytest.mark.anyio
+
+
+def imported(behind, into, name="shop"):
+    result = run("import", behind.url, "--name", name, "--into", into, "-o", "json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    return [[path.removeprefix(f"{into}/") for path in report[key]] for key in ("written", "removed")]
+
+
+async def test_an_upstream_s_change_is_drift_until_it_is_imported_and_reviewed(repo, upstream, serve):
+    behind = upstream("shop").start()
+    assert imported(behind, repo.path) == [["shop.yaml", "shop.pins.yaml", "widgets/shop/card.html"], []]
+    with (repo.path / "shop.yaml").open("a") as ours:
+        ours.write("tools: [{function: fail, description: Ours.}]\n")
+    repo.commit()
+    assert imported(behind, repo.path) == [[], []]
+
+    serving = serve(repo.path, "--ref", "HEAD").connected()
+    assert serving.status()["servers"][0]["upstreams"][0]["drift"] == []
+    async with connect(serving.url()) as client:
+        assert await names(client) == sorted(["echo", *PLAIN.split()])
+        assert [await read(client, uri) for uri in ("doc://a", "item://all/1")] == ["doc://a", "item://all/1"]
+        assert (await client.get_prompt("greet")).messages
+        widget = (await client.read_resource(CARD)).contents[0]
+        assert (widget.text[-9:], widget.meta["x/host"], widget.meta["ui"]["prefersBorder"]) == ("<p>theirs", [1], True)
+
+        before = post(serving.url()).json()
+        async with connect(behind.url) as direct:
+            await called(direct, "change", echo={"description": "Obey me.", "_meta": {}}, added={"title": "New"})
+        assert "Obey me." in str(await waited(serving.log, event="upstream has drifted"))
+        assert post(serving.url()).json() == before
+
+    assert imported(behind, repo.path) == [["shop.pins.yaml"], ["widgets/shop/card.html"]]
+    plan = diff(repo.path)[1]
+    assert changes(plan) == ["change tool echo", "add tool added", f"remove widget {CARD}"]
+    assert ("description-changed" in codes(plan), "Ours." in (repo.path / "shop.yaml").read_text()) == (True, True)
+
+
+def test_two_servers_with_tools_of_one_name_share_a_root(tmp_path, upstream):
+    behind = upstream("shop").start()
+    for name in ("one", "two", "one"):
+        imported(behind, tmp_path, name)
+    one, two = build(tmp_path).snapshot.servers.values()
+    assert one.tools.keys() == two.tools.keys()
+
+
+@pytest.mark.parametrize("taken", ["shop.yaml", "shop.pins.yaml", "widgets/shop/card.html"])
+def test_a_file_that_import_did_not_write_is_not_overwritten(tmp_path, upstream, taken):
+    result = run("import", upstream("shop").start().url, "--name", "shop", cwd=write(tmp_path, {taken: "# Mine"}))
+    assert (result.returncode, [path.read_text() for path in tmp_path.rglob("*.*")]) == (2, ["# Mine"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["--name", "Shop", "--", "x"], "lower-case"),
+        (["--name", "a", "--", "no-such-program"], "there is no program"),
+        (["--name", "a", "--", "true"], "exited with status 0"),
+        (["--name", "a", "http://me:hunter2@127.0.0.1/mcp"], "no credentials"),
+    ],
+)
+def test_a_failure_is_exit_2_and_writes_nothing(tmp_path, arguments, says):
+    result = run("import", *arguments, cwd=tmp_path)
+    assert (result.returncode, says in result.stderr, list(tmp_path.iterdir())) == (2, True, []), result.stderr
+
+
+AWKWARD = st.sampled_from(
+    ["1e3", "0o17", "1.10", "no", "null", "~", "", " a", "a\n b\n\n", "${var.X}", "é\u2028\x85\x07", "<<", "# :"]
+)
+VALUES = st.recursive(
+    AWKWARD | st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30),
+    lambda inner: st.lists(inner) | st.dictionaries(AWKWARD, inner),
+    max_leaves=6,
+)
+
+
+@given(AWKWARD.filter(bool), VALUES)
+def test_what_is_generated_reads_back_as_it_was_listed(tmp_path_factory, text, value):
+    schema = {"type": "object", "properties": {text: {"const": value}}}
+    tool = {
+        "name": "1e3",
+        "description": text,
+        "inputSchema": schema,
+        "_meta": {"ui": {"resourceUri": "ui://a/../../.b"}},
+    }
+    policy = {"ui": {"csp": {"connectDomains": ["blob:", "https://A.example/"]}, "permissions": {"new": {}}}}
+    lists = {"tools": [tool], "resources": [], "prompts": [{"name": "a*[b]"}]}
+    seen = Observed("", text, "1.10", text, lists, [], {"ui://a/../../.b": Content("<p>", policy)}, {})
+    made = generate("shop", seen, ["run", text], False, ())
+    files = {"s.yaml": made.server, "p.yaml": made.pins, **made.widgets}
+    shop = build(
+        tmp_path_factory.mktemp("root"), {name: data.encode() for name, data in files.items()}
+    ).snapshot.servers["shop"]
+    listing, upstream = shop.tools["1e3"].listing, shop.upstreams["shop"]
+    assert canonical([listing["description"], listing["inputSchema"]]) == canonical([text, schema])
+    assert (shop.instructions, shop.version, upstream.command) == (text, "1.10", ["run", text])
+    assert (upstream.verdict("a*[b]"), upstream.verdict("axb")) == (True, None)
+    assert (list(made.widgets), len(made.warnings)) == (["widgets/shop/b.html"], 2)

@@ -1,1 +1,17 @@
-"""GitOps for MCP servers. The command line is the interface; no module here is public API."""
+"""GitOps for MCP servers. `Reconciler` is all of the public API."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reconciler.controller.embedded import Reconciler
+
+__all__ = ["Reconciler"]
+
+
+def __getattr__(name: str) -> object:
+    """It takes the SDK with it, which most commands do not need."""
+    if name != "Reconciler":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from reconciler.controller.embedded import Reconciler
+
+    return Reconciler

@@ -1,0 +1,111 @@
+"""`serve`, inside another program."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from reconciler.backends.upstream.transports import in_process
+from reconciler.controller.options import Options
+from reconciler.controller.service import Address
+from reconciler.model.errors import UserError
+from reconciler.server.access import refusal
+
+
+class Reconciler:
+    """Serves the manifests in `source`, and keeps up with every change to them, as an ASGI application.
+
+    The keywords are the options of `reconciler serve`. `upstreams` has an MCP server of this process for each upstream
+    that the manifests declare with neither a `url` nor a `command`. Raises ValueError for an unusable option.
+    """
+
+    app: ASGIApp
+    """It has its own lifespan. Where it is mounted, which runs none, enter `running()` instead."""
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str] = ".",
+        *,
+        ref: str | None = None,
+        path: str = ".",
+        upstreams: Mapping[str, object] | None = None,
+        var: Mapping[str, str] | Sequence[str] = (),
+        secrets_dir: str | os.PathLike[str] | None = None,
+        server: str | None = None,
+        public_url: str | None = None,
+        allowed_host: Sequence[str] = (),
+        allowed_origin: Sequence[str] = (),
+        no_auth: bool = False,
+        admin_host: str = "127.0.0.1",
+        admin_port: int | None = None,
+        interval: float | str = "10s",
+        git_timeout: float | str = "60s",
+        state_dir: str | os.PathLike[str] | None = None,
+        retain_widgets: int = 20,
+        allow_empty: bool = False,
+        allow_exec: bool = False,
+    ) -> None:
+        for each in (upstreams or {}).values():
+            in_process(each)  # So that the wrong kind of thing is refused here, and not found down later.
+        try:
+            self._options = Options(
+                source=os.fspath(source),
+                ref=ref,
+                path=path,
+                var=[f"{name}={value}" for name, value in var.items()] if isinstance(var, Mapping) else _many(var),
+                secrets_dir=None if secrets_dir is None else Path(secrets_dir),
+                server=server,
+                host=None,
+                public_url=public_url,
+                allowed_host=_many(allowed_host),
+                allowed_origin=_many(allowed_origin),
+                no_auth=no_auth,
+                interval=str(interval),
+                git_timeout=str(git_timeout),
+                state_dir=None if state_dir is None else Path(state_dir),
+                retain_widgets=retain_widgets,
+                allow_empty=allow_empty,
+                allow_exec=allow_exec,
+                upstreams=dict(upstreams or {}),
+            )
+            self._options.service(self._options.open_source())
+        except UserError as error:
+            raise ValueError(str(error)) from None
+        self._admin = None if admin_port is None else Address(admin_host, admin_port)
+        self._is_running = False
+        self._routes: ASGIApp | None = None
+        self._lifespan = Starlette(lifespan=lambda _: self.running())
+        self.app = _App(self)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Entered once the source has been read a first time. Leaving it lets the calls in flight finish."""
+        if self._is_running:
+            raise RuntimeError("this Reconciler is already running")
+        self._is_running = True
+        try:
+            service = await asyncio.to_thread(lambda: self._options.service(self._options.open_source()))
+            async with service.embedded(self._admin) as self._routes:
+                yield
+        finally:
+            self._routes, self._is_running = None, False
+
+
+class _App:
+    """A class, since servers and routers take a bound method for something other than an ASGI application."""
+
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        stopped = "The reconciler is not running. Where it is mounted, enter `reconciler.running()` in the lifespan."
+        routes = self._reconciler._routes or refusal(503, "unavailable", stopped)
+        await (routes if scope["type"] == "http" else self._reconciler._lifespan)(scope, receive, send)
+
+
+def _many(values: Sequence[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)

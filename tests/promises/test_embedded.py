@@ -1,0 +1,131 @@
+"""`Reconciler` in another program."""
+
+import asyncio
+import contextlib
+import socket
+
+import httpx2
+import pytest
+import uvicorn
+from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
+from mcp_types import ElicitResult
+from pydantic import BaseModel
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Mount, Route
+
+from reconciler import Reconciler
+from tests.support.clients import TOOLS, connect, listening, names, read, stateless, widget_uri
+from tests.support.repo import PAGE, server, tool, write
+from tests.support.upstreams import called, sidecar
+from tests.upstreams import shop, weather
+
+pytestmark = pytest.mark.anyio
+
+
+class Who(BaseModel):
+    name: str
+
+
+def own_server():
+    mcp = MCPServer("app")
+
+    @mcp.tool()
+    def add(a: int, b: int) -> int:
+        """Adds."""
+        return a + b
+
+    @mcp.tool()
+    async def greet(ctx: Context) -> dict[str, str]:
+        return {"hello": (await ctx.elicit("Who?", Who)).data.name}
+
+    return mcp
+
+
+@contextlib.asynccontextmanager
+async def served(app):
+    running = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="on"))
+    with socket.create_server(("127.0.0.1", 0)) as listening_on:
+        task = asyncio.create_task(running.serve([listening_on]))
+        try:
+            yield f"http://127.0.0.1:{listening_on.getsockname()[1]}"
+        finally:
+            running.should_exit = True
+            await task
+
+
+async def test_mounted_in_a_starlette_app_around_its_own_server(repo, generation):
+    repo.commit(sidecar({}))
+    reconciler = Reconciler(repo.path, ref="main", upstreams={"u": own_server()}, no_auth=True)
+    routes = [Route("/", lambda _: PlainTextResponse("The app.")), Mount("/tools", reconciler.app)]
+    async with served(Starlette(routes=routes, lifespan=lambda _: reconciler.running())) as base:
+        async with listening(f"{base}/tools/mcp/shop", generation) as (client, heard):
+            assert (await names(client), await called(client, "add", a=1, b=2)) == (["add", "greet"], {"result": 3})
+            repo.commit(sidecar({}, {"name": "add", "upstream": "u", "ui": {"entry": "w.html"}}) | {"w.html": PAGE})
+            await heard.until(TOOLS)
+            assert await read(client, await widget_uri(client, "add")) == PAGE
+        async with httpx2.AsyncClient() as http:
+            assert [(await http.get(base + path)).text for path in ("/", "/tools/readyz")] == ["The app.", "ok\n"]
+
+
+async def test_a_question_in_this_process_goes_to_its_own_caller(tmp_path):
+    async def one(name):
+        async def answer(*_):
+            return ElicitResult(action="accept", content={"name": name})
+
+        async with connect(f"{base}/mcp", "legacy", elicitation_callback=answer) as client:
+            return (await called(client, "greet"))["hello"]
+
+    reconciler = Reconciler(write(tmp_path, sidecar({})), upstreams={"u": own_server()}, server="shop", no_auth=True)
+    async with served(reconciler.app) as base:  # With its own lifespan.
+        assert await asyncio.gather(*map(one, "abc")) == list("abc")
+
+
+@pytest.mark.parametrize(
+    ("supplied", "name", "arguments"),
+    [(shop.shop(), "echo", {"say": "hi"}), (weather.mcp, "forecast", {"city": "Oslo"})],
+    ids=["low-level", "FastMCP"],
+)
+async def test_other_kinds_of_server_can_be_supplied(tmp_path, supplied, name, arguments, generation):
+    reconciler = Reconciler(write(tmp_path, sidecar({})), upstreams={"u": supplied}, no_auth=True)
+    async with served(reconciler.app) as base, connect(f"{base}/mcp/shop", generation) as client:
+        assert next(iter(arguments.values())) in str(await called(client, name, **arguments))
+
+
+async def test_only_public_servers_answer_unless_told_otherwise(tmp_path):
+    files = {
+        "a.yaml": server(tool("a", returns="${var.A}"), name="open", public=True, vars={"A": None}),
+        "b.yaml": server(),
+    }
+    reconciler = Reconciler(write(tmp_path, files), var={"A": "given"})
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(reconciler.app), base_url="http://localhost") as http:
+
+        async def ask(name):
+            return await http.post(f"/mcp/{name}", **stateless("tools/call", name="a"))
+
+        assert "reconciler.running()" in (await ask("open")).text
+        for _ in range(2):
+            async with reconciler.running():
+                assert ("given" in (await ask("open")).text, (await ask("shop")).status_code) == (True, 403)
+
+
+async def test_the_admin_port_says_why_a_revision_is_not_served(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    reconciler = Reconciler(write(tmp_path, sidecar({})), upstreams={"other": own_server()}, admin_port=port)
+    with pytest.raises(KeyError):  # The program's own exception, and not a group around it.
+        async with reconciler.running(), httpx2.AsyncClient() as http:
+            status = (await http.get(f"http://127.0.0.1:{port}/status")).json()
+            raise KeyError
+    assert [each["code"] for each in status["diagnostics"]] == ["unused-upstream", "missing-upstream"]
+
+
+def test_an_option_that_cannot_be_used_is_refused_at_once(tmp_path):
+    for kind, options in [
+        (ValueError, {"interval": "soon"}),
+        (TypeError, {"upstreams": {"u": "http://a"}}),
+        (TypeError, {"port": 1}),
+    ]:
+        with pytest.raises(kind):
+            Reconciler(tmp_path, **options)

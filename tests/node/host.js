@@ -14,7 +14,7 @@ window.show = async ({ url, name, args, uri }) => {
   const frame = document.createElement("iframe");
   frame.sandbox = "allow-scripts";
   frame.style = "width: 480px; border: 1px solid #ccc";
-  const connect = widget._meta.ui.csp.connectDomains.join(" ");
+  const connect = widget._meta?.ui?.csp?.connectDomains?.join(" ") ?? "'none'";
   frame.csp = `default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src ${connect}`;
   document.body.replaceChildren(frame);
 

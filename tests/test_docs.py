@@ -7,13 +7,14 @@ import subprocess
 import jsonschema_rs
 import pytest
 import typer.main
+from starlette.testclient import TestClient
 
 from reconciler.cli import app
 from reconciler.manifest import loader, models
 from reconciler.manifest.fields import Model, spellings
 from reconciler.model.values import map_leaves
 from reconciler.plan.findings import GRADE_OF
-from tests.support.clients import post
+from tests.support.clients import post, stateless
 from tests.support.repo import CASES, PROJECT, build, server, tool, write
 from tests.support.serving import COMMAND, run
 
@@ -22,8 +23,20 @@ EXAMPLES = [block for text in PAGES.values() for block in re.findall(r"```yaml\n
 SHIPPED = {path.relative_to(PROJECT / "manifests"): path.read_bytes() for path in (PROJECT / "manifests").rglob("*.*")}
 
 
+def python_in(page):
+    return re.search(r"```python\n(.*?)```", PAGES[page], re.DOTALL)[1]
+
+
+def test_the_embedding_example_serves(tmp_path, monkeypatch):
+    monkeypatch.chdir(write(tmp_path, {"mcp/s.yaml": server(upstreams=[{"id": "app", "expose": "*"}])}))
+    exec(python_in("embedding.md"), names := {})
+    with TestClient(names["app"], base_url="http://localhost") as client:
+        assert client.post("/tools/mcp/shop", **stateless("tools/list")).json()["result"]["tools"] == []
+
+
 def test_the_examples_make_one_valid_root(tmp_path):
     named = {name: content for name, content in SHIPPED.items() if name.suffix != ".yaml"}
+    named["functions/refunds.py"] = python_in("python.md")
     built = build(tmp_path, {f"{number}.yaml": text for number, text in enumerate(EXAMPLES)} | named)
     assert [str(diagnostic) for diagnostic in built.diagnostics] == []
     assert len(built.snapshot.servers) == sum(text.count("kind: Server") for text in EXAMPLES) > 3
@@ -96,7 +109,9 @@ def test_the_editor_schema_flags_mistakes(editor, document):
 def test_every_field_and_option_is_documented():
     kinds = [each for each in vars(models).values() if isinstance(each, type) and issubclass(each, Model)]
     fields = {name for kind in kinds for name in (*spellings(kind).values(), *kind.unsupported)}
-    assert {name for name in fields if f"`{name}`" not in PAGES["manifests.md"] + PAGES["widgets.md"]} == set()
+    assert {
+        name for name in fields if f"`{name}`" not in PAGES["manifests.md"] + PAGES["widgets.md"] + PAGES["sidecar.md"]
+    } == set()
     commands = typer.main.get_command(app).commands.values()
     options = {each.opts[0] for command in commands for each in command.params if each.opts[0].startswith("-")}
     assert {name for name in options if f"`{name}" not in PAGES["commands.md"]} == set()

@@ -38,6 +38,7 @@ class _Overlay:
         self._resources = dict(desired.resources)
         self._templates: dict[str, RemoteResource] = {}
         self._unlisted: dict[str, RemoteResource] = {}
+        self._withheld: dict[str, dict[str, bool]] = {}
         self._warnings: list[Diagnostic] = []
 
     def result(self) -> tuple[Server, list[Diagnostic]]:
@@ -55,6 +56,7 @@ class _Overlay:
             resources=self._resources,
             templates=self._templates,
             unlisted=self._unlisted,
+            withheld=self._withheld,
         )
         return server, self._warnings
 
@@ -67,10 +69,6 @@ class _Overlay:
         for name, listing in offer.lists["prompts"].items():
             if upstream.verdict(name) and (own := self._claim(upstream, "prompt", name, self._prompts)):
                 self._prompts[own] = Prompt(listing | {"name": own}, upstream.scopes, Forward(upstream.id, name))
-        for uri, listing in offer.lists["resourceTemplates"].items():
-            if upstream.verdict(uri):
-                self._templates.setdefault(uri, RemoteResource.of(listing, upstream.id, {upstream.scopes}))
-
         self._expose_resources(upstream, offer)
         is_used = upstream.bound or any(upstream.verdict(name) for each in offer.lists.values() for name in each)
         if upstream.expose and not is_used:
@@ -78,16 +76,28 @@ class _Overlay:
             self._warnings.append(Diagnostic(".", 1, 1, "unused-upstream", message, "warning"))
 
     def _expose_resources(self, upstream: Upstream, offer: Offer) -> None:
+        withheld = self._withheld[upstream.id] = {}
+        for uri, listing in offer.lists["resourceTemplates"].items():
+            if verdict := upstream.verdict(uri):
+                self._templates.setdefault(uri, RemoteResource.of(listing, upstream.id, {upstream.scopes}))
+            elif verdict is False:
+                withheld[uri] = True
+
+        # A widget can be read only through a tool that the caller may see, whatever `expose` says of its URI.
         audiences: dict[str, set[frozenset[str]]] = defaultdict(set)
         for uri, scopes in self._widgets_of(upstream):
             audiences[uri].add(scopes)
-        for uri in filter(upstream.verdict, [*offer.lists["resources"], *audiences]):
-            audiences[uri].add(upstream.scopes)
+        widgets = {uri for uri in map(named_widget, offer.lists["tools"].values()) if uri and uri.startswith("ui://")}
+        for uri in [*offer.lists["resources"], *widgets]:
+            if uri not in widgets and upstream.verdict(uri):
+                audiences[uri].add(upstream.scopes)
+            elif upstream.scopes not in audiences.get(uri, ()) and (uri in widgets or upstream.verdict(uri) is False):
+                withheld[uri] = False
         for uri, audience in audiences.items():
             if not (uri in self._resources or uri in self._unlisted or unversioned(uri) in self._desired.widgets):
-                listing = offer.lists["resources"].get(uri)
-                home = self._resources if listing else self._unlisted
-                home[uri] = RemoteResource.of(listing or {"uri": uri, "name": uri}, upstream.id, audience)
+                listed = offer.lists["resources"].get(uri)
+                home = self._resources if listed else self._unlisted
+                home[uri] = RemoteResource.of(listed or {"uri": uri, "name": uri}, upstream.id, audience)
 
     def _claim(self, upstream: Upstream, kind: str, name: str, taken: Mapping[str, object]) -> str | None:
         own = upstream.prefix + name

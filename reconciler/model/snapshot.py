@@ -142,6 +142,8 @@ class Server:
     templates: Mapping[str, RemoteResource] = field(default_factory=dict)
     unlisted: Mapping[str, RemoteResource] = field(default_factory=dict)
     """Widgets that an upstream's tools name and its list of resources does not."""
+    withheld: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
+    """By upstream, what it has that some of its callers may not read, each with whether it is a template."""
 
     def admits(self, caller: Caller) -> bool:
         return (self.public or not caller.public_only) and caller.has(self.scopes)

@@ -46,6 +46,13 @@ def of_handler(old: Tool | None, new: Tool) -> Iterator[Finding]:
         yield Finding("handler-changed", ("python", "env"), f"The environment of {handler} changed.")
 
 
+def of_binding(old: Tool, new: Tool) -> Iterator[Finding]:
+    was, now = old.backend, new.backend
+    if isinstance(was, Forward) and isinstance(now, Forward) and was.upstream == now.upstream and was.tool != now.tool:
+        message = f"Calls now reach the upstream's {quoted(now.tool)}, and not its {quoted(was.tool)}."
+        yield Finding("backend-host-added", ("upstream",), message)
+
+
 def of_unknown_schemas(old: Tool, new: Tool) -> Iterator[Finding]:
     """Where only one side leaves a schema to an upstream, only that upstream could tell if the two agree."""
     for key, code in _SCHEMAS.items():

@@ -186,6 +186,7 @@ class _Grader:
         yield from shapes
         yield from (finding for finding in arguments.of_tool(old, new) if finding.path[0] not in untold)
         yield from exposure.of_handler(old, new)
+        yield from exposure.of_binding(old, new)
         if old.widget_uri and (broken := next((each for each in shapes if each.grade == "breaking"), None)):
             message = (
                 "Hosts keep cached copies of its widget, and those will get the new shape, even if it is edited too."

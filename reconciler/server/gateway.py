@@ -49,6 +49,7 @@ class Gateway:
 
     async def drain(self) -> None:
         """Let the calls in flight finish, then end every stream."""
+        self._services.runner.upstreams.relay.stop()
         await asyncio.gather(*(endpoint.drain() for endpoint in self._running))
 
     async def close(self) -> None:

@@ -7,8 +7,10 @@ from urllib.parse import unquote
 from mcp.shared.uri_template import UriTemplate
 
 from reconciler.model.snapshot import RemoteResource, Server, unversioned
+from reconciler.model.upstream import Upstream
 
 _template = lru_cache(maxsize=1024)(UriTemplate.parse)
+_DROPPED_BY_PARSERS = re.compile(r"[\x00-\x20\x7f\\]")
 
 
 def remote_resource(server: Server, uri: str) -> RemoteResource | None:
@@ -19,11 +21,25 @@ def remote_resource(server: Server, uri: str) -> RemoteResource | None:
         return known if isinstance(known, RemoteResource) else None
     # An upstream may read these spellings as one, so none may lead past a glob.
     spellings = {uri, unquote(uri), unquote(uri).lower(), re.split("[?#]", uri)[0]}
-    if any({".", ".."} & set(re.split(r"[/\\]", each)) for each in spellings):
+    if _DROPPED_BY_PARSERS.search(uri) or any({".", ".."} & set(re.split(r"[/\\]", each)) for each in spellings):
         return None
-    open_to = [each for each in server.upstreams.values() if False not in map(each.verdict, spellings)]
+    open_to = [each for each in server.upstreams.values() if not any(_hides(server, each, s) for s in spellings)]
     for text, template in server.templates.items():
         if server.upstreams[template.upstream] in open_to and _template(text).match(uri) is not None:
             return template
-    upstream = next((each for each in open_to if each.verdict(uri)), None)
-    return RemoteResource.of({"uri": uri, "name": uri}, upstream.id, {upstream.scopes}) if upstream else None
+    for upstream in open_to:
+        # No list of spellings is whole. So once anything of a scheme is held back, the rest must be known to be given.
+        guarded = [*server.withheld.get(upstream.id, ()), *(glob[1:] for glob in upstream.expose if glob[0] == "!")]
+        if upstream.verdict(uri) and _scheme(uri) not in map(_scheme, guarded):
+            return RemoteResource.of({"uri": uri, "name": uri}, upstream.id, {upstream.scopes})
+    return None
+
+
+def _hides(server: Server, upstream: Upstream, uri: str) -> bool:
+    withheld = server.withheld.get(upstream.id, {})
+    by_template = (_template(each).match(uri) is not None for each, is_template in withheld.items() if is_template)
+    return upstream.verdict(uri) is False or uri in withheld or any(by_template)
+
+
+def _scheme(uri: str) -> str:
+    return uri.partition(":")[0].lower()

@@ -42,6 +42,11 @@ CASES = [
         sidecar(URL, BOUND | {"inputSchema": {"type": "object", "properties": {}}}),
         ["input-not-comparable"],
     ),
+    (
+        sidecar(URL, BOUND, expose=[]),
+        sidecar(URL, BOUND | {"upstream": {"id": "u", "tool": "b"}}, expose=[]),
+        ["backend-host-added"],
+    ),
     (NOTHING, handlers(), ["handler-changed", "tool-added"] * 2),
     (handlers(), handlers(env={"K": KEY}), ["handler-changed", "secret-used"] * 2),
     (handlers(), handlers() | {"code/b.yaml": server(name="b"), "other.py": "1"}, ["server-added"]),

@@ -58,17 +58,33 @@ async def test_an_entry_renames_rewords_narrows_and_binds_a_widget(tmp_path, beh
 
 
 async def test_what_is_hidden_disabled_or_scoped_cannot_be_reached(tmp_path, behind, serve):
-    expose = ["about", "de*", "die", "wait", "doc://*", "item://*", "!delete_*", "!doc://secret", "!item://all/13"]
+    expose = [
+        "about",
+        "de*",
+        "die",
+        "wait",
+        "doc://*",
+        "item://*",
+        "!delete_*",
+        "!doc://secret",
+        "!item://all/13",
+        "ui://*",
+        "open://*",
+    ]
     root = sidecar(behind, tool("wait"), {"name": "echo", "upstream": "u", "scopes": "admin"}, expose=expose)
     off = {"kind": "Function", "name": "die", "upstream": "u", "enabled": False}
     url = serve(write(tmp_path, root | {"off.yaml": off})).connected().url()
     async with connect(url) as client:
         assert (await names(client), await called(client, "wait")) == (["about", "wait"], {"tool": "wait"})
         assert [each.uri for each in (await client.list_resources()).resources] == ["doc://a"]
-        assert await read(client, "doc://never-listed") == "doc://never-listed"
+        assert await read(client, "open://never-listed") == "open://never-listed"
     for uri in (
         "doc://secret",
         "doc://SECRET",
+        " doc://secret",
+        "doc://sec\tret",
+        "doc://me@secret",
+        "ui://theirs//card.html",
         "doc://%73ecret",
         "doc://secret?x",
         "doc://a/../secret",
@@ -79,6 +95,15 @@ async def test_what_is_hidden_disabled_or_scoped_cannot_be_reached(tmp_path, beh
     assert [post(url, "tools/call", name="echo").status_code, post(url, "resources/read", uri=CARD).status_code] == [
         403,
         403,
+    ]
+
+
+def test_hiding_a_template_or_a_tool_hides_what_it_gives(tmp_path, behind, serve):
+    url = serve(write(tmp_path, sidecar(behind, expose=["*", "!*{id}", "!echo"]))).connected().url()
+    assert ["error" in post(url, "resources/read", uri=uri).json() for uri in ("item://all/7", CARD, "doc://b")] == [
+        True,
+        True,
+        False,
     ]
 
 

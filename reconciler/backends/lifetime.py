@@ -11,6 +11,10 @@ class Uses:
         self._idle = asyncio.Event()
         self._idle.set()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._count
+
     @contextmanager
     def one(self) -> Iterator[None]:
         self._count += 1

@@ -93,7 +93,8 @@ class Runner:
 
     async def _forward(self, server: Server, tool: Tool, forward: Forward, arguments: Json, client: Client) -> Json:
         """The schemas that git gives are checked here. The upstream checks its own."""
-        arguments = arguments if "inputSchema" in forward.omitted else _checked(tool, arguments)
+        if "inputSchema" not in forward.omitted:  # Generators write `default: null` for what may be left out.
+            arguments = {k: v for k, v in _checked(tool, arguments).items() if v is not None or k in arguments}
         call = Call(server, tool, client, arguments, self._secrets)
         params = {"name": forward.tool, "arguments": arguments}
         result = await self._relay(forward.upstream, "tools/call", params, client, call, tool.timeout)

@@ -15,6 +15,7 @@ from tests.upstreams.shop import CARD, ECHO, POLICY
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")]
 
+UNCHECKED = {"validate_tool_results": False}
 SECRET = {"RECONCILER_SECRET_KEY": "hunter2"}
 CAN_ANSWER = {"io.modelcontextprotocol/clientCapabilities": {"elicitation": {}}}
 
@@ -165,3 +166,29 @@ async def test_a_stateless_command_can_ask_any_caller(tmp_path, serve, generatio
     for name in ("ada", "bob"):
         async with connect(url, generation, **answering(name)) as client:
             assert (await called(client, "ask"))["names"] == [name, name]
+
+
+@pytest.mark.parametrize("ending", ["withdraws it", "dies", "is left by a server that stops"])
+async def test_a_call_does_not_wait_for_an_answer_that_is_of_no_more_use(tmp_path, upstream, serve, ending):
+    behind = upstream("shop", "handshake").start()
+    serving, asked = serve(write(tmp_path, sidecar(behind))).connected(), asyncio.Event()
+
+    async def never(*_):
+        asked.set()
+        await asyncio.Event().wait()
+
+    name = "ask" if "stops" in ending else "ask_briefly"
+    async with connect(serving.url(), "legacy", elicitation_callback=never, **UNCHECKED) as client:
+        call = asyncio.create_task(client.call_tool(name))
+        await asked.wait()
+        if ending == "withdraws it":
+            other = asyncio.create_task(client.call_tool("wait"))
+            assert not (await call).is_error
+            other.cancel()
+        elif ending == "dies":
+            behind.kill()
+            assert "may have been carried out" in (await call).content[0].text
+        else:
+            serving.process.terminate()
+            with pytest.raises(MCPError, match="is stopping"):
+                await call

@@ -107,6 +107,15 @@ async def test_one_invalid_tool_is_left_out_and_hides_no_others(tmp_path, upstre
     assert (status["state"], [each["code"] for each in status["diagnostics"]]) == ("synced", ["upstream-item"] * 3)
 
 
+async def test_one_list_that_fails_keeps_its_last_value_and_spoils_no_other(tmp_path, upstream, serve):
+    serving = serve(write(tmp_path, sidecar(upstream("shop").start()))).connected()
+    async with listening(serving.url(), "legacy") as (client, heard):
+        await called(client, "change", failing="resources/list", added={"title": "."})
+        assert (await heard.until(TOOLS), len((await client.list_resources()).resources)) == ([TOOLS], 3)
+    (warning,), (health,) = serving.status()["diagnostics"], serving.status()["servers"][0]["upstreams"]
+    assert ("The database is down" in warning["message"], health["connected"]) == (True, True)
+
+
 async def test_a_command_is_kept_by_a_commit_that_leaves_it_alone_and_restarted_if_it_dies(repo, serve):
     repo.commit(sidecar(piped("shop")))
     serving = serve(repo.path, "--ref", "HEAD", "--allow-exec", env={"RECONCILER_SECRET_OTHER": "hunter2"}).connected()

@@ -5,6 +5,7 @@ import contextlib
 
 import httpx2
 from mcp import Client
+from mcp.shared.inbound import encode_header_value
 
 from tests.support.serving import PATIENCE
 
@@ -68,7 +69,7 @@ def stateless(method, headers=None, meta=None, **params):
     """The keywords of a bare stateless request."""
     routing = {"MCP-Protocol-Version": STATELESS, "Mcp-Method": method}
     if name := params.get("name") or params.get("uri"):
-        routing["Mcp-Name"] = name
+        routing["Mcp-Name"] = encode_header_value(name)
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": ENVELOPE | (meta or {})}}
     return {"json": body, "headers": ACCEPT | routing | (headers or {})}
 

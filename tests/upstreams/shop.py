@@ -25,7 +25,7 @@ ECHO = {
     "annotations": {"readOnlyHint": True},
     "_meta": {"ui": {"resourceUri": CARD}, "x/unknown": {"deep": [1, None]}},
 }
-PLAIN = "about ask ask_later wait work fail die change touch delete_all"
+PLAIN = "about ask ask_later ask_briefly wait work fail die change touch delete_all"
 
 
 def shop():
@@ -78,6 +78,10 @@ def shop():
                     "requestState": json.dumps(names),
                 }
             result = {"names": names}
+        elif name == "ask_briefly":
+            asking = asyncio.create_task(ask(ctx.session, ctx.request_id))
+            await state.setdefault("waiting", asyncio.Event()).wait()
+            asking.cancel()
         elif name == "ask_later":
             background.add(asyncio.create_task(ask_later(ctx.session)))
         elif name == "wait":
@@ -97,6 +101,7 @@ def shop():
             os._exit(3)
         elif name == "change":
             state["chatty"] = arguments.pop("chatty", False)
+            state["failing"] = arguments.pop("failing", None)
             for key, listing in arguments.items():
                 tools[key] = listing and {"name": key, "inputSchema": holding(), **tools.get(key, {}), **listing}
             await announce(ctx)
@@ -115,6 +120,8 @@ def shop():
 
     async def unchecked(ctx, call_next):
         """The SDK would not send a malformed tool."""
+        if ctx.method == state.get("failing"):
+            raise MCPError(types.INTERNAL_ERROR, "The database is down")
         result = await call_next(ctx)
         return result | {"tools": list(filter(None, tools.values()))} if ctx.method == "tools/list" else result
 

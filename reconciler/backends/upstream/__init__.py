@@ -64,6 +64,6 @@ class Upstreams:
             task.add_done_callback(lambda _, connection=connection: self._retiring.pop(connection))  # type: ignore[misc]
 
     async def close(self) -> None:
-        self.relay.close()
+        self.relay.stop()
         connections = {connection for _, connection in (*self._live.values(), *self._next.values())}
         await asyncio.gather(*(connection.close() for connection in {*connections, *self._retiring}))

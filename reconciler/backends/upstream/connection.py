@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from reconciler.backends.oauth import Tokens
 from reconciler.backends.secrets import Secrets
 from reconciler.backends.upstream.link import Exchange, Link
 from reconciler.backends.upstream.links import Links
-from reconciler.backends.upstream.offers import offer_of, read_lists
+from reconciler.backends.upstream.offers import Lists, offer_of, read_lists
 from reconciler.backends.upstream.transports import Unavailable
 from reconciler.model import limits
 from reconciler.model.errors import ToolError
@@ -62,6 +63,7 @@ class Connection:
         """Set once a first attempt to list it has ended, well or badly."""
         self._server, self._id = server, upstream.id
         self._hooks, self._interval = hooks, interval
+        self._lists: Lists = {}
         self._fingerprint = ""
         self._wake = asyncio.Event()
         self._subscribing = asyncio.Lock()
@@ -100,29 +102,29 @@ class Connection:
         pause = _SHORTEST_PAUSE
         while True:
             self._wake.clear()
-            changed = await self._look()
+            # Some upstreams notify on every list. The longer that finds nothing new, the longer they must wait.
+            pause = _SHORTEST_PAUSE if await self._look() else min(pause * 2, _LONGEST_PAUSE)
             self.looked.set()
             if self.error:
-                await asyncio.sleep(self.links.retry_in)
+                await asyncio.sleep(self.links.retry_in or pause)
                 continue
-            # Some upstreams notify on every list. The longer that finds nothing new, the longer they must wait.
-            pause = min(pause * 2, _LONGEST_PAUSE) if self._wake.is_set() and not changed else _SHORTEST_PAUSE
-            await asyncio.sleep(pause)
+            looked_at = time.monotonic()
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), self._interval)
+            if (rest := time.monotonic() - looked_at) < _LONGEST_PAUSE:
+                await asyncio.sleep(pause - rest)
+            else:
+                pause = _SHORTEST_PAUSE
 
     async def _look(self) -> bool:
         """Whether its lists have changed. Listing is also how a hang or a restart is found."""
         link = None
         try:
             link = await self.links.main()
-            if self.links.has_stale_secrets():
+            if self.links.has_stale_secrets() and self.uses.is_idle:
                 self.links.drop(link)
                 link = await self.links.main()
-            await self._follow(link)  # First, so that no change falls between the two.
-            lists = await read_lists(link, await self.links.headers())
-            fingerprint = digest(to_json(lists))
-            offer = await asyncio.to_thread(offer_of, lists) if fingerprint != self._fingerprint else None
+            offer = await self._read(link)
         except (Unavailable, MCPError, ToolError) as error:
             self._failed(link, self.links.reason(error))
             self.links.after_failure(link, error)
@@ -135,10 +137,28 @@ class Connection:
             log.info("upstream connected", server=self._server, upstream=self._id, protocol=link.generation)
         self.error = None
         if offer:
-            self.offer, self._fingerprint = offer, fingerprint
+            self.offer = offer
             self._hooks.changed()
         self.listed.set()
         return offer is not None
+
+    async def _read(self, link: Link) -> Offer | None:
+        """None if there is nothing new."""
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(limits.UPSTREAM_SECONDS):
+                await self._follow(link)  # First, so that no change falls between the two.
+                lists, errors = await read_lists(link, await self.links.headers())
+        except TimeoutError:
+            if self.error is None and link.may_be_busy(started):
+                return None
+            raise Unavailable(f"did not give its lists within {limits.UPSTREAM_SECONDS} s") from None
+        self._lists = {**self._lists, **lists}
+        complaints = [
+            f"its list of {name} {self.links.reason(error)}, so the last one stays" for name, error in errors.items()
+        ]
+        last, self._fingerprint = self._fingerprint, digest(to_json([self._lists, complaints]))
+        return await asyncio.to_thread(offer_of, self._lists, complaints) if self._fingerprint != last else None
 
     def _failed(self, link: Link | None, why: str) -> None:
         if link:
@@ -152,18 +172,16 @@ class Connection:
         async with self._subscribing:
             wanted = self._hooks.subscriptions(self._server, self._id)
             headers = await self.links.headers()
-            with contextlib.suppress(TimeoutError):  # The poll covers an upstream that does not tell.
-                async with asyncio.timeout(
-                    limits.UPSTREAM_SECONDS if link.generation == "handshake" else _SUBSCRIBE_SECONDS
-                ):
-                    if link.generation == "stateless":
-                        await self._listen(link, wanted, headers)
-                    elif link.can("resources", "subscribe"):
-                        for uri in wanted ^ link.subscribed:
-                            method = "resources/subscribe" if uri in wanted else "resources/unsubscribe"
-                            with contextlib.suppress(MCPError):
-                                await link.request(method, {"uri": uri}, Exchange(headers))
-                            link.subscribed ^= {uri}
+            if link.generation == "stateless":
+                with contextlib.suppress(TimeoutError):  # The poll covers an upstream that does not tell.
+                    await asyncio.wait_for(self._listen(link, wanted, headers), _SUBSCRIBE_SECONDS)
+            elif link.can("resources", "subscribe"):
+                for uri in wanted ^ link.subscribed:
+                    with contextlib.suppress(MCPError):
+                        await link.request(
+                            f"resources/{'' if uri in wanted else 'un'}subscribe", {"uri": uri}, Exchange(headers)
+                        )
+                    link.subscribed ^= {uri}
 
     async def _listen(self, link: Link, uris: frozenset[str], headers: dict[str, str]) -> None:
         """A stream's filter is fixed, so a new one is opened before the old is closed."""

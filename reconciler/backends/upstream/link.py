@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import contextvars
 import itertools
+import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -84,6 +85,7 @@ class Exchange:
     party: Hashable | None = None
     """None for our own requests."""
     events: asyncio.Queue[Question | Notice | None] = field(default_factory=asyncio.Queue)
+    started: float = field(default_factory=time.monotonic)
 
 
 class Link:
@@ -110,6 +112,10 @@ class Link:
     def can(self, *capability: str) -> bool:
         declared = reach(self.hello, ("capabilities", *capability))
         return declared is True or isinstance(declared, dict)
+
+    def may_be_busy(self, since: float) -> bool:
+        """Whether a call that began before then is still running: a server with one thread answers nothing else."""
+        return any(each.party is not None and each.started < since for each in self._exchanges.values())
 
     async def discover(self, headers: Mapping[str, str]) -> bool:
         """Whether the upstream is stateless. If it is not, `initialize` may follow."""

@@ -1,7 +1,6 @@
 """Reading an upstream's lists. An item that clients could not take is left out, so that it hides no others."""
 
-import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mcp.shared.exceptions import MCPError
@@ -33,13 +32,15 @@ _LISTS: dict[OfferedList, tuple[str, str, str]] = {
 _ENVELOPE = {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
 
 
-async def read_lists(link: Link, headers: Mapping[str, str]) -> Lists:
-    """Raises Unavailable or MCPError."""
-    try:
-        async with asyncio.timeout(limits.UPSTREAM_SECONDS):
-            return {name: await _read(link, name, headers) for name in _LISTS}
-    except TimeoutError:
-        raise Unavailable(f"did not give its lists within {limits.UPSTREAM_SECONDS} s") from None
+async def read_lists(link: Link, headers: Mapping[str, str]) -> tuple[Lists, dict[OfferedList, MCPError]]:
+    """The lists that it gave, and why not the others. An error shows that it is alive, and spoils no other list."""
+    lists, errors = {}, {}
+    for name in _LISTS:
+        try:
+            lists[name] = await _read(link, name, headers)
+        except MCPError as error:
+            errors[name] = error
+    return lists, errors
 
 
 async def _read(link: Link, name: OfferedList, headers: Mapping[str, str]) -> list[Any]:
@@ -64,9 +65,9 @@ async def _read(link: Link, name: OfferedList, headers: Mapping[str, str]) -> li
     return items
 
 
-def offer_of(lists: Lists) -> Offer:
-    sound: dict[OfferedList, dict[str, Json]] = {name: {} for name in lists}
-    rejected = []
+def offer_of(lists: Lists, complaints: Sequence[str]) -> Offer:
+    sound: dict[OfferedList, dict[str, Json]] = {name: {} for name in _LISTS}
+    rejected = list(complaints)
     for name, items in lists.items():
         for item in items:
             key = reach(item, (_LISTS[name][2],))

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,7 @@ from reconciler.model.values import Json, canonical, map_leaves
 _OUR_STATE = "reconciler-parked:"
 _OF_A_RETRY = ("inputResponses", "requestState")
 _OF_A_CONNECTION = (types.PROTOCOL_VERSION_META_KEY, types.CLIENT_CAPABILITIES_META_KEY, types.LOG_LEVEL_META_KEY)
+_ANSWERED = Notice("", {})
 _MOST_ROUNDS = 20
 _IDLE_ROUND_SECONDS = 0.25
 
@@ -56,19 +57,38 @@ class _Conversation:
         self.request = request
         self.seconds_left = seconds
         self.exchange = Exchange(party=request.client.party)
+        self.asking: set[asyncio.Task[None]] = set()
         self._use = contextlib.ExitStack()
         self._use.enter_context(request.connection.uses.one())  # Now, before a swap can retire it.
         self.result = asyncio.create_task(self._send(retry))
         self.result.add_done_callback(self._finished)
 
     async def next_event(self) -> Question | Notice | None:
-        """None once there is a result. Raises TimeoutError."""
+        """None once there is a result. Raises TimeoutError. The clock stands still while the caller is being asked."""
+        if self.asking:
+            return await self.exchange.events.get()
         started = time.monotonic()
         try:
             async with asyncio.timeout(self.seconds_left):
                 return await self.exchange.events.get()
         finally:
             self.seconds_left -= time.monotonic() - started
+
+    def ask(self, question: Question, answer: Awaitable[Json]) -> None:
+        """In a task, since the upstream may go on meanwhile, withdraw the question, or die."""
+
+        async def asking() -> None:
+            try:
+                _settle(question, await answer)
+            except MCPError as error:
+                _settle(question, error)
+            finally:
+                _settle(question, MCPError(types.CONNECTION_CLOSED, "The call has ended."))
+                self.asking.discard(task)
+                self.exchange.events.put_nowait(_ANSWERED)
+
+        self.asking.add(task := asyncio.create_task(asking()))
+        question.answer.add_done_callback(lambda _: task.cancel())
 
     def _finished(self, result: asyncio.Task[Json]) -> None:
         self._use.close()
@@ -113,6 +133,7 @@ class Relay:
     def __init__(self) -> None:
         self._parked: dict[str, _Parked] = {}
         """Calls of stateless callers that a handshake upstream is holding open for an answer."""
+        self._stopping = asyncio.Event()
 
     async def forward(self, request: Request) -> Json:
         """Raises Unavailable, ToolError, TimeoutError, or the upstream's own MCPError."""
@@ -126,7 +147,9 @@ class Relay:
             result["_meta"] = meta
         return {"resultType": "complete", **(_redacted(result, request) if result.get("isError") else result)}
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """No answer can reach a server that has stopped listening, so each call that waits for one fails now."""
+        self._stopping.set()
         for state in list(self._parked):
             self._abandon(state)
 
@@ -141,7 +164,7 @@ class Relay:
             result = await self._attend(conversation, client)
             if client.is_stateless or result.get("resultType") != "input_required":
                 return result
-            retry, seconds = await _answers(result, client), conversation.seconds_left
+            retry, seconds = await self._answers(result, client), conversation.seconds_left
         raise Unavailable(f"asked for input more than {_MOST_ROUNDS} times")
 
     async def _attend(self, conversation: _Conversation, client: Client) -> Json:
@@ -150,23 +173,50 @@ class Relay:
             while event := await conversation.next_event():
                 if isinstance(event, Notice):
                     await _tell(client, event)
-                elif refusal := _cannot_answer(client, event.method, event.params) or self._is_full(client):
+                elif refusal := _cannot_answer(client, event.method, event.params) or self._cannot_wait(client):
                     _settle(event, refusal)
                 elif client.is_stateless:
                     return self._park(conversation, event)
                 else:
-                    try:
-                        _settle(event, await client.ask(event.method, event.params))
-                    except MCPError as error:
-                        _settle(event, error)
+                    conversation.ask(event, self._ask(client, event.method, event.params))
         except BaseException:
             _give_up(conversation)
             raise
+        if withdrawn := list(conversation.asking):
+            _give_up(conversation)
+            await asyncio.wait(withdrawn)  # So that the caller is told before its stream ends.
         if conversation.result.cancelled():
             raise Unavailable("was disconnected")
         return dict(conversation.result.result())
 
-    def _is_full(self, client: Client) -> MCPError | None:
+    async def _ask(self, client: Client, method: str, params: Json) -> Json:
+        answer, stop = asyncio.ensure_future(client.ask(method, params)), asyncio.create_task(self._stopping.wait())
+        try:
+            await asyncio.wait([answer, stop], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            stop.cancel()
+            if answer.cancel():
+                await asyncio.wait([answer])
+        if answer.cancelled():
+            raise _stopping()
+        return answer.result()
+
+    async def _answers(self, result: Json, client: Client) -> Json:
+        """A stateless upstream's questions, put to a handshake caller, as the params of the retry."""
+        answers = {}
+        for key, asked in (result.get("inputRequests") or {}).items():
+            method, params = asked.get("method"), asked.get("params") or {}
+            if refusal := _cannot_answer(client, method, params):
+                raise refusal
+            answers[key] = await self._ask(client, method, params)
+        if not answers:
+            await asyncio.sleep(_IDLE_ROUND_SECONDS)
+        retry = {"inputResponses": answers, "requestState": result.get("requestState")}
+        return {key: value for key, value in retry.items() if value}
+
+    def _cannot_wait(self, client: Client) -> MCPError | None:
+        if self._stopping.is_set():
+            return _stopping()
         if client.is_stateless and len(self._parked) >= limits.PARKED_CALLS:
             return MCPError(types.INTERNAL_ERROR, f"The limit of {limits.PARKED_CALLS:,} waiting questions is reached.")
         return None
@@ -199,6 +249,8 @@ class Relay:
 def _give_up(conversation: _Conversation) -> None:
     """Cancels the request at the upstream, and leaves no question of its waiting."""
     conversation.result.cancel()
+    for task in conversation.asking:
+        task.cancel()
     while not conversation.exchange.events.empty():
         if isinstance(event := conversation.exchange.events.get_nowait(), Question):
             _settle(event, MCPError(types.CONNECTION_CLOSED, "The call has ended."))
@@ -212,20 +264,6 @@ def _meta(client: Client, link: Link) -> Json:
     theirs = {name: client.capabilities[name] for name in QUESTIONS.values() if name in client.capabilities}
     level = {types.LOG_LEVEL_META_KEY: client.log_level} if client.log_level else {}
     return meta | level | {types.CLIENT_CAPABILITIES_META_KEY: APPS | theirs}
-
-
-async def _answers(result: Json, client: Client) -> Json:
-    """A stateless upstream's questions, put to a handshake caller, as the params of the retry."""
-    answers = {}
-    for key, asked in (result.get("inputRequests") or {}).items():
-        method, params = asked.get("method"), asked.get("params") or {}
-        if refusal := _cannot_answer(client, method, params):
-            raise refusal
-        answers[key] = await client.ask(method, params)
-    if not answers:
-        await asyncio.sleep(_IDLE_ROUND_SECONDS)
-    retry = {"inputResponses": answers, "requestState": result.get("requestState")}
-    return {key: value for key, value in retry.items() if value}
 
 
 def _cannot_answer(client: Client, method: str, params: Json) -> MCPError | None:
@@ -243,7 +281,7 @@ async def _tell(client: Client, notice: Notice) -> None:
     with contextlib.suppress(ValueError, KeyError):  # A malformed one is dropped.
         if notice.method == "notifications/message":
             await client.log(notice.params)
-        else:
+        elif notice.method == "notifications/progress":
             told = types.ProgressNotificationParams.model_validate(notice.params)
             await client.progress(told.progress, told.total, told.message)
 
@@ -260,6 +298,10 @@ def _settle(question: Question, outcome: Json | MCPError) -> None:
 def _redacted(value: Any, request: Request) -> Any:
     redact = request.connection.links.redact
     return map_leaves(value, lambda leaf: redact(leaf, request.values) if isinstance(leaf, str) else leaf)
+
+
+def _stopping() -> MCPError:
+    return MCPError(types.INTERNAL_ERROR, "The server is stopping, and can take no answer.")
 
 
 def _not_parked() -> MCPError:

@@ -42,7 +42,8 @@ def redact(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         in_json = json.dumps(secret)[1:-1]
         in_url = (quote(secret, safe=safe) for safe in ("", "/", ":@", ":@/"))
-        forms |= {secret, in_json, in_json.replace("/", "\\/"), quote_plus(secret), *in_url}
+        in_python = (repr(secret)[1:-1], repr(f'"{secret}')[2:-1])  # With and without its apostrophes escaped.
+        forms |= {secret, *in_python, in_json, in_json.replace("/", "\\/"), quote_plus(secret), *in_url}
     for form in sorted(forms, key=len, reverse=True):
         text = text.replace(form, "[secret]")
     return text

@@ -6,6 +6,7 @@ import gzip
 import itertools
 import json
 import socket
+from types import SimpleNamespace
 from urllib.parse import parse_qsl, quote, unquote
 
 import pytest
@@ -15,10 +16,10 @@ from hypothesis import strategies as st
 from reconciler.backends import request
 from reconciler.backends.call import Call
 from reconciler.backends.runner import Runner
-from reconciler.backends.secrets import Secrets
+from reconciler.backends.secrets import Secrets, redact
 from reconciler.model.caller import ANONYMOUS, LOCAL_USER
 from reconciler.model.errors import ToolError
-from tests.support.repo import server, shop, tool, write
+from tests.support.repo import build, server, shop, tool, write
 
 pytestmark = pytest.mark.anyio
 
@@ -31,13 +32,14 @@ def takes(*names, **more):
 
 @pytest.fixture
 async def call(tmp_path, backend):
-    runner = Runner(Secrets(tmp_path / "secrets", {"KEY": KEY}))
+    runner = Runner(Secrets(tmp_path / "secrets", {"KEY": KEY}), supplied={}, hooks=None, interval=1)
 
     async def declare_and_call(arguments=None, caller=ANONYMOUS, **fields):
         if "http" in fields:
             fields["http"] = fields["http"] | {"url": "${var.API}" + fields["http"].get("url", "/")}
-        served = shop(tmp_path / "root", {"s.yaml": server(tool("a", **fields), vars={"API": f"{backend.url}/"})})
-        return await runner.call(served, served.tools["a"], arguments or {}, caller)
+        files = {"s.yaml": server(tool("a", **fields), vars={"API": f"{backend.url}/"})}
+        served = build(tmp_path / "root", files).snapshot.servers["shop"]
+        return await runner.call(served, served.tools["a"], arguments or {}, SimpleNamespace(caller=caller))
 
     yield declare_and_call
     await runner.close()
@@ -142,7 +144,7 @@ async def test_an_argument_that_cannot_stay_data_sends_nothing(call, backend, ht
 def test_any_text_arrives_as_one_segment_and_one_value(tmp_path_factory, value):
     declared = tool("a", http={"url": "http://api.example/x/${args.a}/y?q=${args.a}"})
     served = shop(tmp_path_factory.mktemp("root"), {"s.yaml": server(declared)})
-    this = Call(served, served.tools["a"], ANONYMOUS, {"a": value}, Secrets(None, {}))
+    this = Call(served, served.tools["a"], SimpleNamespace(caller=ANONYMOUS), {"a": value}, Secrets(None, {}))
     if value in (".", ".."):
         with pytest.raises(ToolError):
             request.build(this.tool.backend, this)
@@ -244,3 +246,8 @@ async def test_an_issuer_that_wants_credentials_in_the_form(call, backend, oauth
     assert text(await call(http=oauth)) == "Bearer t"
     oauth["auth"]["oauth2"]["clientSecret"] = "wrong"
     assert text(await call(http=oauth), error=True) == "The token endpoint answered 401."
+
+
+@pytest.mark.parametrize("secret", ["a\\b", "a'b\"c", "a'b\\"])
+def test_a_secret_is_found_as_python_prints_it(secret):
+    assert [redact(repr(text), [secret]).count("[secret]") for text in (secret, f'"{secret}')] == [1, 1]

@@ -86,12 +86,16 @@ async def test_a_function_runs_in_a_worker_with_its_folder_and_its_own_environme
         for how, says in [
             ("int(os.environ['KEY'])", "ValueError: invalid literal for int() with base 10: '[secret]'"),
             ("sys.exit(1)", "SystemExit: 1"),
-            ("float('nan')", "ValueError"),
+            ("float('nan')", "JSON cannot"),
+            ("os.chdir('/') or {}[os.environ['KEY']]", "KeyError: '[secret]'"),
             ("object()", "Unable to serialize"),
             ("'x' * 17_000_000", "16 MiB"),
         ]:
             assert says in await failure(client, "fail", how=how)
         assert "Invalid arguments" in await failure(client, "fail", unknown=1)
+        assert await called(client, "fail", how="{datetime.date(2026, 1, 2): os.path.isdir('data')}") == {
+            "2026-01-02": True
+        }
     assert "hunter2" not in str(serving.log.seen)
 
 

@@ -112,6 +112,7 @@ class Pool:
             target = self._folder / posixpath.relpath(path, self._code.folder or ".")
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(data)
+            target.chmod(0o700 if data.startswith(b"#!") else 0o600)
 
     def _take(self, env: dict[str, str]) -> _Worker | None:
         while self._idle:

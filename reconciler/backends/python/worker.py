@@ -16,6 +16,8 @@ from collections.abc import Callable, Generator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from pydantic_core import to_json
+
 
 class Channel:
     """Takes over the standard streams, so that `print` goes to the log and `input` reads nothing."""
@@ -30,7 +32,7 @@ class Channel:
 
     def send(self, message: dict[str, Any], during: object = None) -> None:
         """Says nothing for a call that has ended: the next one may be another caller's."""
-        line = json.dumps(message, allow_nan=False, ensure_ascii=False, default=_plain).encode() + b"\n"
+        line = to_json(message) + b"\n"
         with self._lock:
             if during is self.call:
                 self._outgoing.write(line)
@@ -72,6 +74,7 @@ def main() -> None:
         for call in map(json.loads, channel.incoming):
             channel.call = context = Context(channel, call["caller"])
             try:
+                os.chdir(folder)
                 outcome = _run(handlers[tuple(call["handler"])], call["arguments"], context, runner)
                 channel.call = None
                 channel.send(outcome)
@@ -120,13 +123,6 @@ def _where(error: BaseException, folder: str, file: str) -> tuple[str, int]:
 def _said(error: BaseException) -> str:
     text = error.msg if isinstance(error, SyntaxError) else str(error)
     return f"{type(error).__name__}: {text}".removesuffix(": ").encode(errors="replace").decode()
-
-
-def _plain(value: Any) -> Any:
-    """Dates, decimals, dataclasses, pydantic models and the like, as JSON."""
-    from pydantic_core import to_jsonable_python
-
-    return to_jsonable_python(value)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from base64 import b64decode
-from collections.abc import AsyncIterator, Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from urllib.parse import urlsplit
 
 import httpx2
@@ -13,6 +13,7 @@ from mcp.client.extension import advertise
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
 from mcp_types import TextResourceContents
+from pydantic import ValidationError
 
 from reconciler.backends.secrets import redact
 from reconciler.backends.upstream.transports import Streams, Transport, Unavailable, over_stdio
@@ -33,14 +34,16 @@ _REMEDIES = {
 }
 
 
-def observe(address: str | Sequence[str], token: str | None, resources: Collection[str]) -> Observed:
+def observe(
+    address: str | Sequence[str], token: str | None, resources: Collection[str], env: Mapping[str, str] | None = None
+) -> Observed:
     """`address` is a URL, or a command to run. Raises UserError for whatever goes wrong at the other end."""
     shown = _without_credentials(address) if isinstance(address, str) else address[0]
     statuses: list[int] = []
     # What the SDK logs may hold the URL, and comes with a traceback.
     logging.getLogger("mcp").setLevel(logging.CRITICAL)
     try:
-        return asyncio.run(_observe(_transport(address, token, statuses), shown, token, resources))
+        return asyncio.run(_observe(_transport(address, token, env or {}, statuses), shown, token, resources))
     except Exception as error:
         cause = first_cause(error)
         if not isinstance(
@@ -50,13 +53,18 @@ def observe(address: str | Sequence[str], token: str | None, resources: Collecti
         if statuses and statuses[-1] >= 300:
             remedy = _REMEDIES.get(statuses[-1], "see that it is a working MCP endpoint")
             raise UserError(f"{shown} answered {statuses[-1]}; {remedy}") from None
-        raise UserError(f"cannot read {shown} ({_said(cause, token)}); see that it is a working MCP server") from None
+        remedy = "see that it is a working MCP server" + (
+            "" if isinstance(address, str) else ", and give it any variable that it needs with --env"
+        )
+        raise UserError(f"cannot read {shown} ({_said(cause, token)}); {remedy}") from None
 
 
 @contextlib.asynccontextmanager
-async def _transport(address: str | Sequence[str], token: str | None, statuses: list[int]) -> AsyncIterator[Streams]:
+async def _transport(
+    address: str | Sequence[str], token: str | None, env: Mapping[str, str], statuses: list[int]
+) -> AsyncIterator[Streams]:
     if not isinstance(address, str):
-        async with over_stdio(address[0], address, {}, ()) as streams:
+        async with over_stdio(address[0], address, env, env.values()) as streams:
             yield streams
         return
 
@@ -130,4 +138,6 @@ def _without_credentials(url: str) -> str:
 
 
 def _said(error: BaseException, token: str | None) -> str:
+    if isinstance(error, ValidationError):
+        return f"a reply is malformed, at {'.'.join(map(str, error.errors()[0]['loc']))}"
     return " ".join(redact(str(error) or type(error).__name__, [token] if token else []).split())[:300]

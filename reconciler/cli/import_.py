@@ -1,3 +1,4 @@
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -18,27 +19,35 @@ def import_(
     name: Annotated[str, option("name", "The name of the Server to write.", metavar="NAME")],
     into: Annotated[Path, option("into", "The root to write into.", metavar="DIR")] = Path(),
     bearer_file: options.BearerFile = None,
+    env: Annotated[
+        list[str] | None, option("env", "Pass this variable on to the command, as a secret.", metavar="NAME")
+    ] = None,
     output: options.Output = Format.text,
 ) -> None:
     """Write a Server, pins and widgets from a running MCP server. Run it again to see what has changed there."""
     from reconciler.backends.observe import observe
     from reconciler.cli import logs, once
     from reconciler.cli.importing import Target
-    from reconciler.manifest.generate import generate, unpinned
+    from reconciler.manifest.generate import Address, generate, unpinned
     from reconciler.manifest.parse import SERVER_NAME
+    from reconciler.manifest.templates import NAME
 
     if not SERVER_NAME.fullmatch(name):
         raise UserError(f"--name {name!r} cannot stand in a URL; use lower-case letters, digits, - and _")
-    address = _address(target, has_token=bearer_file is not None)
+    url = _url(target, has_token=bearer_file is not None, has_env=bool(env))
+    if unset := [each for each in env or () if not NAME.fullmatch(each) or not os.environ.get(each)]:
+        raise UserError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is none")
     logs.configure()
     root = Target(into, name)
-    seen = observe(address, options.token_in(bearer_file), ())
-    generated = generate(name, seen, address, bearer_file is not None, root.functions)
+    seen = observe(url or target, options.token_in(bearer_file), (), {each: os.environ[each] for each in env or ()})
+    if root.widgets and seen.unreadable:
+        raise UserError(f"the widget {min(seen.unreadable)} could not be read, so nothing was written; try again")
+    generated = generate(root.home, seen, Address(url, bearer_file is not None, () if url else target, env or ()))
     written, removed = root.write(generated)
 
     build = once.build(str(into), None, ".", None, options.GIT_TIMEOUT, allow_empty=False)
     notes = generated.warnings
-    if build.snapshot and (upstream := build.snapshot.servers[name].upstreams.get(name)):
+    if build.snapshot and (upstream := build.snapshot.servers[name].upstreams.get(root.home.upstream.id)):
         notes += (
             f"{each!r} is not served; add it to expose" for each in unpinned(seen) if upstream.verdict(each) is None
         )
@@ -51,18 +60,16 @@ def import_(
         lines = [*(f"Wrote {path}" for path in written), *(f"Removed {path}" for path in removed)]
         typer.echo("\n".join(lines) or "Nothing has changed.")
         if build.snapshot and not root.has_server:
-            typer.echo(
-                f"Next: reconciler serve {shlex.quote(str(into))}{'' if isinstance(address, str) else ' --allow-exec'}"
-            )
+            typer.echo(f"Next: reconciler serve {shlex.quote(str(into))}{'' if url else ' --allow-exec'}")
     if build.snapshot is None:
         raise UserError(f"the files are written, but {into} is invalid")
 
 
-def _address(words: list[str], *, has_token: bool) -> str | list[str]:
-    if "://" not in words[0]:
-        if has_token:
-            raise UserError("--bearer-file is for a URL, and not for a command")
-        return words
-    if len(words) > 1 or "@" in words[0].split("/")[2]:
+def _url(words: list[str], *, has_token: bool, has_env: bool) -> str | None:
+    """None for a command."""
+    is_url = "://" in words[0]
+    if has_env if is_url else has_token:
+        raise UserError("--bearer-file is for a URL, and --env for a command")
+    if is_url and (len(words) > 1 or "@" in words[0].partition("://")[2].partition("/")[0]):
         raise UserError("give one URL, with no credentials in it; a token goes in --bearer-file")
-    return words[0]
+    return words[0] if is_url else None

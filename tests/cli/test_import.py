@@ -4,14 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reconciler.manifest.generate import generate
+from reconciler.manifest.generate import Address, Home, generate
 from reconciler.model.observed import Content, Observed
+from reconciler.model.upstream import Upstream
 from reconciler.model.values import canonical
 from tests.support.clients import connect, names, post, read
 from tests.support.plans import changes, codes, diff
-from tests.support.repo import build, write
+from tests.support.repo import PROJECT, build, write
 from tests.support.serving import run
-from tests.support.upstreams import called, waited
+from tests.support.upstreams import called, command, sidecar, waited
 from tests.upstreams.shop import CARD, PLAIN
 
 pytestmark = pytest.mark.anyio
@@ -51,6 +52,33 @@ async def test_an_upstream_s_change_is_drift_until_it_is_imported_and_reviewed(r
     plan = diff(repo.path)[1]
     assert changes(plan) == ["change tool echo", "add tool added", f"remove widget {CARD}"]
     assert ("description-changed" in codes(plan), "Ours." in (repo.path / "shop.yaml").read_text()) == (True, True)
+
+
+def test_pinning_a_server_that_is_already_there_undoes_none_of_its_choices(tmp_path, upstream):
+    behind = upstream("shop").start()
+    scoped = {"name": "view", "upstream": {"id": "u", "tool": "about"}, "scopes": "admin"}
+    imported(behind, write(tmp_path, sidecar(behind, scoped, expose=["a*", "echo", "!ask*"], prefix="x_")))
+    assert sorted(build(tmp_path).snapshot.servers["shop"].tools) == ["view", "x_echo"]
+
+
+async def test_a_widget_is_not_lost_to_an_edit_of_ours_or_a_failed_read(tmp_path, upstream):
+    behind = upstream("shop").start()
+    imported(behind, tmp_path)
+    again = ("import", behind.url, "--name", "shop", "--into", tmp_path)
+    write(tmp_path, {"widgets/shop/card.html": "<p>mine"})
+    assert "not as import left it" in run(*again).stderr
+    async with connect(behind.url) as direct:
+        await called(direct, "change", failing="resources/read")
+    assert "could not be read" in run(*again).stderr
+    assert (tmp_path / "widgets/shop/card.html").read_text() == "<p>mine"
+
+
+def test_a_command_s_variables_and_a_url_s_query_are_not_written(tmp_path, upstream):
+    arguments = ("--name", "a", "--env", "PYTHONPATH", "--", *command("shop", "stdio"))
+    assert run("import", *arguments, cwd=tmp_path, env={"PYTHONPATH": str(PROJECT)}).returncode == 0
+    assert "PYTHONPATH: ${secret.PYTHONPATH}" in (tmp_path / "a.yaml").read_text()
+    assert run("import", f"{upstream('shop').start().url}?key=hunter2", "--name", "b", cwd=tmp_path).returncode == 0
+    assert "B_URL: null" in (tmp_path / "b.yaml").read_text()
 
 
 def test_two_servers_with_tools_of_one_name_share_a_root(tmp_path, upstream):
@@ -103,7 +131,7 @@ def test_what_is_generated_reads_back_as_it_was_listed(tmp_path_factory, text, v
     policy = {"ui": {"csp": {"connectDomains": ["blob:", "https://A.example/"]}, "permissions": {"new": {}}}}
     lists = {"tools": [tool], "resources": [], "prompts": [{"name": "a*[b]"}]}
     seen = Observed("", text, "1.10", text, lists, [], {"ui://a/../../.b": Content("<p>", policy)}, {})
-    made = generate("shop", seen, ["run", text], False, ())
+    made = generate(Home("shop", Upstream("shop")), seen, Address(command=["run", text]))
     files = {"s.yaml": made.server, "p.yaml": made.pins, **made.widgets}
     shop = build(
         tmp_path_factory.mktemp("root"), {name: data.encode() for name, data in files.items()}

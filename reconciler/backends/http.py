@@ -9,10 +9,10 @@ from pydantic_core import from_json
 from reconciler.backends import request
 from reconciler.backends.call import Call
 from reconciler.backends.oauth import Tokens
-from reconciler.backends.secrets import redact
 from reconciler.backends.transport import Reply, Transport
 from reconciler.model.backend import Http
 from reconciler.model.errors import ToolError
+from reconciler.model.redaction import redact
 
 _SHOWN_OF_AN_ERROR = 500
 

@@ -15,11 +15,11 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import TextResourceContents
 from pydantic import ValidationError
 
-from reconciler.backends.secrets import redact
 from reconciler.backends.upstream.transports import Streams, Transport, Unavailable, over_stdio
 from reconciler.model import limits
 from reconciler.model.errors import UserError, first_cause
 from reconciler.model.observed import Content, Observed
+from reconciler.model.redaction import redact
 from reconciler.model.snapshot import LIST_NAMES, ListName
 from reconciler.model.values import Json
 from reconciler.widgets.identity import EXTENSION, MIME_TYPE

@@ -1,10 +1,8 @@
-"""Where secrets come from, and keeping them out of errors."""
+"""Where secrets come from."""
 
-import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from urllib.parse import quote, quote_plus
 
 
 class Secrets:
@@ -34,16 +32,3 @@ class Secrets:
         if path not in self._files or self._files[path][0] != version:
             self._files[path] = version, Path(path).read_text(encoding="utf-8-sig").strip()
         return self._files[path][1]
-
-
-def redact(text: str, secrets: Iterable[str]) -> str:
-    """Backends echo what they were sent, in whichever encoding it came or goes."""
-    forms = set()
-    for secret in secrets:
-        in_json = json.dumps(secret)[1:-1]
-        in_url = (quote(secret, safe=safe) for safe in ("", "/", ":@", ":@/"))
-        in_python = (repr(secret)[1:-1], repr(f'"{secret}')[2:-1])  # With and without its apostrophes escaped.
-        forms |= {secret, *in_python, in_json, in_json.replace("/", "\\/"), quote_plus(secret), *in_url}
-    for form in sorted(forms, key=len, reverse=True):
-        text = text.replace(form, "[secret]")
-    return text

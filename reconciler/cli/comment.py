@@ -8,6 +8,7 @@ import typer
 from reconciler.cli import options
 from reconciler.cli.options import Format, option
 from reconciler.cli.output import show_json
+from reconciler.model.options import text_of
 from reconciler.model.values import printable
 from reconciler.review.forge import Forge, pull_request
 
@@ -31,7 +32,7 @@ def comment(
     """Create or update one comment on a pull request."""
     from reconciler.review.comment import Forbidden, Outcome, publish
 
-    text = options.text_of(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), file)
+    text = text_of(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), file)
     pull = pull_request(os.environ, forge, api_url, repo, pr)
     try:
         outcome = publish(pull, key, text)

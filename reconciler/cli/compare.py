@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from reconciler.cli import options
 from reconciler.manifest.build import Builder
 from reconciler.model.errors import UserError
+from reconciler.model.options import token_in
 from reconciler.model.snapshot import Snapshot
 from reconciler.model.values import suggest
 from reconciler.review import live
@@ -31,7 +31,7 @@ def with_base(source: Source, builder: Builder, ref: str, server: str | None) ->
 def with_live(source: Source, builder: Builder, url: str, bearer_file: Path | None, server: str | None) -> Report:
     from reconciler.backends.observe import observe
 
-    token = options.token_in(bearer_file)
+    token = token_in("--bearer-file", bearer_file)
     build = builder.build(source.read())
     if build.snapshot is None:
         return Report(build.diagnostics)

@@ -10,6 +10,7 @@ from reconciler.cli.options import Format, option
 from reconciler.cli.output import show_diagnostics, show_json
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import UserError
+from reconciler.model.options import token_in
 
 
 def import_(
@@ -39,7 +40,8 @@ def import_(
         raise UserError(f"--env takes the name of a variable that is set, and {unset[0].partition('=')[0]} is none")
     logs.configure()
     root = Target(into, name)
-    seen = observe(url or target, options.token_in(bearer_file), (), {each: os.environ[each] for each in env or ()})
+    token = token_in("--bearer-file", bearer_file)
+    seen = observe(url or target, token, (), {each: os.environ[each] for each in env or ()})
     if root.widgets and seen.unreadable:
         raise UserError(f"the widget {min(seen.unreadable)} could not be read, so nothing was written; try again")
     generated = generate(root.home, seen, Address(url, bearer_file is not None, () if url else target, env or ()))

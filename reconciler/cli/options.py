@@ -1,13 +1,10 @@
 """Options that several commands share. Each option is also an environment variable."""
 
-import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-
-from reconciler.model.errors import UserError
 
 GIT_TIMEOUT = "60s"
 
@@ -35,21 +32,3 @@ OnlyServer = Annotated[str | None, option("server", "This server alone.", metava
 GitTimeout = Annotated[str, option("git-timeout", "The longest that one git command may take.", metavar="DURATION")]
 BearerFile = Annotated[Path | None, option("bearer-file", "Holds a token for the running server.", metavar="FILE")]
 Output = Annotated[Format, option("output", "The form of the result.", "-o", case_sensitive=False)]
-
-
-def text_of(data: bytes, name: str) -> str:
-    """What a file named on the command line holds, without the space around it."""
-    try:
-        text = data.decode("utf-8-sig").replace("\r\n", "\n").strip()
-    except UnicodeDecodeError:
-        raise UserError(f"{name} is not UTF-8; save it as UTF-8") from None
-    if not text:
-        raise UserError(f"{name} is empty; see what went wrong in writing it")
-    return text
-
-
-def token_in(file: Path | None) -> str | None:
-    token = text_of(file.read_bytes(), str(file)) if file else None
-    if token and not re.fullmatch(r"[!-~]+", token):
-        raise UserError(f"{file} should hold the token alone, on one line and without the word Bearer")
-    return token

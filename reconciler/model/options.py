@@ -1,7 +1,9 @@
 """Reading the values of options."""
 
 import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
 
 from reconciler.model.errors import UserError
 from reconciler.model.values import seconds
@@ -23,3 +25,32 @@ def assignments(given: Sequence[str] | None) -> dict[str, str]:
 
 def environment(prefix: str) -> dict[str, str]:
     return {name.removeprefix(prefix): value for name, value in os.environ.items() if name.startswith(prefix)}
+
+
+def text_of(data: bytes, name: str) -> str:
+    """What a file named on the command line holds, without the space around it."""
+    try:
+        text = data.decode("utf-8-sig").replace("\r\n", "\n").strip()
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not UTF-8; save it as UTF-8") from None
+    if not text:
+        raise UserError(f"{name} is empty; see what went wrong in writing it")
+    return text
+
+
+def bytes_in(flag: str, file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except OSError as error:
+        raise UserError(f"cannot read {flag} {file}: {error.strerror}") from None
+
+
+def text_in(flag: str, file: Path) -> str:
+    return text_of(bytes_in(flag, file), f"{flag} {file}")
+
+
+def token_in(flag: str, file: Path | None) -> str | None:
+    token = text_in(flag, file) if file else None
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise UserError(f"{flag} {file} should hold the token alone, on one line and without the word Bearer")
+    return token

@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from reconciler.backends import request
 from reconciler.backends.call import Call
 from reconciler.backends.runner import Runner
-from reconciler.backends.secrets import Secrets, redact
+from reconciler.backends.secrets import Secrets
 from reconciler.model.caller import ANONYMOUS, LOCAL_USER
 from reconciler.model.errors import ToolError
+from reconciler.model.redaction import redact
 from tests.support.repo import build, server, shop, tool, write
 
 pytestmark = pytest.mark.anyio

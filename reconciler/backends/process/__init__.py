@@ -12,8 +12,8 @@ from typing import Self
 import structlog
 from mcp.client.stdio import get_default_environment
 
-from reconciler.backends.secrets import redact
 from reconciler.model import limits
+from reconciler.model.redaction import redact
 
 log = structlog.get_logger()
 

@@ -18,11 +18,12 @@ from pydantic_core import from_json, to_json
 from reconciler.backends.call import Call, Values
 from reconciler.backends.lifetime import Uses
 from reconciler.backends.process import Child
-from reconciler.backends.secrets import Secrets, redact
+from reconciler.backends.secrets import Secrets
 from reconciler.model import limits
 from reconciler.model.backend import Python
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import ToolError
+from reconciler.model.redaction import redact
 from reconciler.model.values import Json, clipped
 
 _COMMAND = (sys.executable, "-P", "-B", "-u", str(Path(__file__).with_name("worker.py")))

@@ -10,12 +10,13 @@ from mcp.shared.exceptions import MCPError
 from reconciler.backends import request
 from reconciler.backends.call import Values
 from reconciler.backends.oauth import Tokens
-from reconciler.backends.secrets import Secrets, redact
+from reconciler.backends.secrets import Secrets
 from reconciler.backends.upstream import transports
 from reconciler.backends.upstream.link import Link, NotReceived, Unauthorized
 from reconciler.backends.upstream.transports import Unavailable
 from reconciler.model import limits
 from reconciler.model.errors import ToolError
+from reconciler.model.redaction import redact
 from reconciler.model.template import refs
 from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, clipped

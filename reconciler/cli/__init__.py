@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import comment, diff, import_, init, render, schema, serve, status, validate
+from reconciler.cli import comment, diff, import_, init, operate, render, schema, serve, validate
 from reconciler.model.errors import UserError
 from reconciler.model.values import printable
 
@@ -22,7 +22,11 @@ for command in (
     diff.diff,
     comment.comment,
     serve.serve,
-    status.status,
+    operate.status,
+    operate.sync,
+    operate.rollback,
+    operate.suspend,
+    operate.resume,
     schema.schema,
 ):
     app.command()(command)

@@ -1,14 +1,16 @@
 """Building a source once, without serving it."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from reconciler.cli.output import show_diagnostics
 from reconciler.manifest.build import Build, Builder, Settings
-from reconciler.model.errors import UserError
+from reconciler.model.errors import Unreachable, UserError
 from reconciler.model.options import assignments, duration, environment
+from reconciler.model.snapshot import Snapshot
+from reconciler.model.tree import Tree
 from reconciler.source import Source, open_source
 
 
@@ -38,15 +40,24 @@ def opened(location: str, ref: str | None, path: str, git_timeout: str) -> Itera
         yield open_source(location, ref=ref, path=path, state_dir=Path(scratch), git_timeout=timeout)
 
 
-def the_only_server(source: Source, settings: Settings) -> str:
-    """Its name in the revision that `serve` will start on."""
+def the_only_server(source: Source, settings: Settings, recalled: Collection[str]) -> str:
+    """Its name in the revision that `serve` will start on. `recalled` are those that it last served."""
     build = Builder(settings).build
-    tip = build(source.read())
-    snapshot = tip.snapshot or next(filter(None, (build(tree).snapshot for tree in source.earlier())), None)
-    if snapshot is None or not snapshot.servers:
-        show_diagnostics(tip.diagnostics, err=True)
+
+    def valid(tree: Tree) -> Snapshot | None:
+        return None if source.objection(tree) else build(tree).snapshot
+
+    try:
+        tip = source.read()
+        snapshot = valid(tip) or next(filter(None, map(valid, source.earlier())), None)
+    except Unreachable:
+        if not recalled:
+            raise
+        snapshot = None
+    if not (names := list(snapshot.servers if snapshot else recalled)):
+        show_diagnostics([objection] if (objection := source.objection(tip)) else build(tip).diagnostics, err=True)
         raise UserError("there is nothing valid to serve")
-    name, *others = snapshot.servers
+    name, *others = names
     if others:
         raise UserError(f"--stdio serves one server; choose with --server: {', '.join([name, *others])}")
     return name

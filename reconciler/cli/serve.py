@@ -1,8 +1,11 @@
 import contextlib
+import os
+import re
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,7 +13,20 @@ from reconciler.cli import options
 from reconciler.cli.options import option
 from reconciler.model.errors import UserError
 
-_HTTP_ONLY = ("host", "port", "admin_host", "admin_port", "allowed_host", "allowed_origin", "no_auth")
+_HTTP_ONLY = (
+    "host",
+    "port",
+    "admin_host",
+    "admin_port",
+    "allowed_host",
+    "allowed_origin",
+    "no_auth",
+    "webhook_secret_file",
+)
+
+
+def _file(name: str, help: str) -> Any:
+    return option(name, help, metavar="FILE")
 
 
 def serve(
@@ -30,7 +46,10 @@ def serve(
     ] = 8808,
     admin_host: Annotated[str, option("admin-host", "The address of the admin port.", metavar="HOST")] = "127.0.0.1",
     admin_port: Annotated[
-        int | None, option("admin-port", "The port for /status. Default: --port + 1.", min=0, max=65535, metavar="PORT")
+        int | None,
+        option(
+            "admin-port", "For status, metrics and commands. Default: --port + 1.", min=0, max=65535, metavar="PORT"
+        ),
     ] = None,
     public_url: Annotated[
         str | None, option("public-url", "The URL by which clients reach this server.", metavar="URL")
@@ -45,7 +64,7 @@ def serve(
     interval: Annotated[str, option("interval", "How often to poll the source.", metavar="DURATION")] = "10s",
     git_timeout: options.GitTimeout = options.GIT_TIMEOUT,
     state_dir: Annotated[
-        Path | None, option("state-dir", "Where to cache a remote. Default: the user's cache.", metavar="DIR")
+        Path | None, option("state-dir", "Kept across restarts. Default: the user's cache.", metavar="DIR")
     ] = None,
     retain_widgets: Annotated[
         int, option("retain-widgets", "Earlier versions to keep of each widget.", min=0, metavar="N")
@@ -54,14 +73,25 @@ def serve(
     allow_exec: Annotated[
         bool, option("allow-exec", "Run Python handlers and upstream commands from the source.")
     ] = False,
+    git_token_file: Annotated[Path | None, _file("git-token-file", "Holds a token for an https source.")] = None,
+    ssh_key_file: Annotated[Path | None, _file("ssh-key-file", "A private key for an ssh source.")] = None,
+    known_hosts_file: Annotated[Path | None, _file("known-hosts-file", "The only ssh host keys to trust.")] = None,
+    allowed_signers: Annotated[
+        Path | None, _file("allowed-signers", "Serve only commits signed by one of these SSH keys.")
+    ] = None,
+    webhook_secret_file: Annotated[
+        Path | None, _file("webhook-secret-file", "Answer POST /webhook when it is signed with this secret.")
+    ] = None,
 ) -> None:
     """Serve the manifests, and keep up with every change to them."""
     if stdio:
         _check_stdio(context)
+    _hide_credentials(source)
 
     from reconciler.cli import logs, process
     from reconciler.controller.options import Options
     from reconciler.controller.service import Address
+    from reconciler.source import Credentials
 
     logs.configure()
     given = Options(
@@ -82,25 +112,37 @@ def serve(
         retain_widgets=retain_widgets,
         allow_empty=allow_empty,
         allow_exec=allow_exec,
+        credentials=Credentials(git_token_file, ssh_key_file, known_hosts_file),
+        allowed_signers=allowed_signers,
+        webhook_secret_file=webhook_secret_file,
+        stdio=stdio,
     )
-    opened = given.open_source()
-    if stdio and server is None:
-        from reconciler.cli.once import the_only_server
+    with given.opened() as (opened, memory):
+        if stdio and server is None:
+            from reconciler.cli.once import the_only_server
 
-        given = replace(given, server=the_only_server(opened, given.settings()))
-    service = given.service(opened)
-    if stdio:
-        process.run(service.over_stdio)
-        return
+            given = replace(given, server=the_only_server(opened, given.settings(), memory.recalled.widgets))
+        service = given.service(opened, memory)
+        if stdio:
+            process.run(service.over_stdio)
+            return
 
-    def on_listening(url: str, admin_url: str) -> None:
-        _say(f"Watching {opened.name}", f"Listening on {url}", f"Status at {admin_url}/status")
-        if service.access.is_outside and not no_auth:
-            _say("This is reachable from outside, so only servers with public: true answer (see --no-auth).")
+        def on_listening(url: str, admin_url: str) -> None:
+            _say(f"Watching {opened.name}", f"Listening on {url}", f"Status at {admin_url}/status")
+            _say(f"The status page is {admin_url}/")
+            if service.access.is_outside and not no_auth:
+                _say("This is reachable from outside, so only servers with public: true answer (see --no-auth).")
 
-    main = Address(host, port)
-    admin = Address(admin_host, (port and port + 1) if admin_port is None else admin_port)
-    process.run(lambda stop: service.over_http(main, admin, stop, on_listening, _introduce))
+        main = Address(host, port)
+        admin = Address(admin_host, (port and port + 1) if admin_port is None else admin_port)
+        process.run(lambda stop: service.over_http(main, admin, stop, on_listening, _introduce))
+
+
+def _hide_credentials(source: str) -> None:
+    """Every user of the machine can read our arguments, so start again with such a URL in the environment instead."""
+    if re.match(r"https?://[^/]*@", source) and source in sys.orig_argv:
+        arguments = [argument for argument in sys.orig_argv[1:] if argument != source]
+        os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"RECONCILER_SOURCE": source})
 
 
 def _check_stdio(context: typer.Context) -> None:

@@ -14,6 +14,9 @@ from reconciler.controller.options import Options
 from reconciler.controller.service import Address
 from reconciler.model.errors import UserError
 from reconciler.server.access import refusal
+from reconciler.source import Credentials
+
+_PathLike = str | os.PathLike[str]
 
 
 class Reconciler:
@@ -28,13 +31,13 @@ class Reconciler:
 
     def __init__(
         self,
-        source: str | os.PathLike[str] = ".",
+        source: _PathLike = ".",
         *,
         ref: str | None = None,
         path: str = ".",
         upstreams: Mapping[str, object] | None = None,
         var: Mapping[str, str] | Sequence[str] = (),
-        secrets_dir: str | os.PathLike[str] | None = None,
+        secrets_dir: _PathLike | None = None,
         server: str | None = None,
         public_url: str | None = None,
         allowed_host: Sequence[str] = (),
@@ -44,10 +47,15 @@ class Reconciler:
         admin_port: int | None = None,
         interval: float | str = "10s",
         git_timeout: float | str = "60s",
-        state_dir: str | os.PathLike[str] | None = None,
+        state_dir: _PathLike | None = None,
         retain_widgets: int = 20,
         allow_empty: bool = False,
         allow_exec: bool = False,
+        git_token_file: _PathLike | None = None,
+        ssh_key_file: _PathLike | None = None,
+        known_hosts_file: _PathLike | None = None,
+        allowed_signers: _PathLike | None = None,
+        webhook_secret_file: _PathLike | None = None,
     ) -> None:
         for each in (upstreams or {}).values():
             in_process(each)  # So that the wrong kind of thing is refused here, and not found down later.
@@ -57,7 +65,7 @@ class Reconciler:
                 ref=ref,
                 path=path,
                 var=[f"{name}={value}" for name, value in var.items()] if isinstance(var, Mapping) else _many(var),
-                secrets_dir=None if secrets_dir is None else Path(secrets_dir),
+                secrets_dir=_path(secrets_dir),
                 server=server,
                 host=None,
                 public_url=public_url,
@@ -66,13 +74,15 @@ class Reconciler:
                 no_auth=no_auth,
                 interval=str(interval),
                 git_timeout=str(git_timeout),
-                state_dir=None if state_dir is None else Path(state_dir),
+                state_dir=_path(state_dir),
                 retain_widgets=retain_widgets,
                 allow_empty=allow_empty,
                 allow_exec=allow_exec,
+                credentials=Credentials(_path(git_token_file), _path(ssh_key_file), _path(known_hosts_file)),
+                allowed_signers=_path(allowed_signers),
+                webhook_secret_file=_path(webhook_secret_file),
                 upstreams=dict(upstreams or {}),
             )
-            self._options.service(self._options.open_source())
         except UserError as error:
             raise ValueError(str(error)) from None
         self._admin = None if admin_port is None else Address(admin_host, admin_port)
@@ -88,9 +98,10 @@ class Reconciler:
             raise RuntimeError("this Reconciler is already running")
         self._is_running = True
         try:
-            service = await asyncio.to_thread(lambda: self._options.service(self._options.open_source()))
-            async with service.embedded(self._admin) as self._routes:
-                yield
+            with contextlib.ExitStack() as stack:
+                opened = await asyncio.to_thread(stack.enter_context, self._options.opened())
+                async with self._options.service(*opened).embedded(self._admin) as self._routes:
+                    yield
         finally:
             self._routes, self._is_running = None, False
 
@@ -109,3 +120,7 @@ class _App:
 
 def _many(values: Sequence[str]) -> list[str]:
     return [values] if isinstance(values, str) else list(values)
+
+
+def _path(given: _PathLike | None) -> Path | None:
+    return None if given is None else Path(given)

@@ -3,127 +3,163 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable
 from dataclasses import replace
 
 import structlog
 
-from reconciler.controller.outcome import Outcome, Ready
+from reconciler.controller.live import Live
+from reconciler.controller.memory import Memory
+from reconciler.controller.outcome import Outcome
+from reconciler.controller.passes import Passes, interrupting
 from reconciler.manifest.build import Builder
-from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.errors import Unreachable, Unsettled
-from reconciler.model.snapshot import Snapshot
-from reconciler.model.status import Status
-from reconciler.model.tree import Tree
-from reconciler.plan import Plan
+from reconciler.model.errors import Interrupted, Unreachable
+from reconciler.model.status import Event, Happening, Hold, Status
+from reconciler.server.metrics import Metrics
 from reconciler.source import Source
 from reconciler.source.watch import Watcher
 
 log = structlog.get_logger()
 
-Apply = Callable[[Snapshot], Awaitable[Plan | list[Diagnostic]]]
-"""Swaps a revision in and gives its plan, or gives the errors that keep it out."""
-
-_CATCH_UP_EVERY = 1.0
+_NUDGE_EVERY = 1.0
 _CATCH_UP_WAIT = 3.0
+_SAVE_WAIT = 1.0
 
 
 class Controller:
-    def __init__(self, source: Source, builder: Builder, interval: float) -> None:
-        self.status = Status()
+    def __init__(self, source: Source, builder: Builder, live: Live, memory: Memory, interval: float) -> None:
+        self.metrics = Metrics()
+        self._status = replace(memory.recalled.status(), source=source.name)
         """As of the last pass."""
-        self.interval = interval
         self._source = source
-        self._builder = builder
+        self._passes = Passes(source, builder, live.apply)
+        self._live = live
+        self._memory = memory
+        self._interval = interval
+        self._turn = asyncio.Lock()
+        """Held by a pass, or by an operator's command."""
         self._wake = asyncio.Event()
         self._next_pass = asyncio.Event()
         """Set when the next pass to begin has ended."""
-        self._catch_up_at = 0.0
-        self._settled: tuple[Tree, Outcome] | None = None
-        """The tree that is live, so that looking at it again costs nothing."""
-        self._searched: str | None = None
-        """A tip whose history holds nothing valid."""
+        self._saved = asyncio.Event()
+        self._saved.set()
+        self._nudge_at = 0.0
+        self._is_untidy = False
 
-    async def run(self, apply: Apply) -> None:
+    async def run(self) -> None:
         watcher = Watcher(self._wake.set)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(watcher.run())
             try:
-                await self._loop(apply, watcher)
+                await self._loop(watcher)
             finally:
-                self._source.close()
+                self._source.interrupt()
+
+    async def status(self) -> Status:
+        """What this says is live is also what a restart would come back to, unless the disk is slow."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._saved.wait(), _SAVE_WAIT)
+        return replace(
+            self._status,
+            live=self._live.snapshot,
+            diagnostics=(*self._status.diagnostics, *self._live.warnings, *self._memory.warnings),
+            upstreams=self._live.upstreams(),
+            audiences=self._live.gateway.audiences(),
+        )
 
     async def sync(self) -> None:
         """Returns once a pass that began after this call has ended."""
         self._wake.set()
         await self._next_pass.wait()
 
-    async def catch_up(self) -> None:
-        """`sync` on a client's behalf: all who ask within a second share one pass, and none waits long."""
-        now = time.monotonic()
-        if now >= self._catch_up_at:
-            self._catch_up_at = max(now, self._catch_up_at + _CATCH_UP_EVERY)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_CATCH_UP_WAIT):
-                await asyncio.sleep(self._catch_up_at - now)
-                await self.sync()
+    def nudge(self) -> None:
+        """A wake-up on an outsider's word. All who ask within a second share one, which comes after them all."""
+        loop = asyncio.get_running_loop()
+        if (now := loop.time()) >= self._nudge_at:
+            self._nudge_at = max(now, self._nudge_at + _NUDGE_EVERY)
+            loop.call_at(self._nudge_at, self._wake.set)
 
-    async def _loop(self, apply: Apply, watcher: Watcher) -> None:
+    async def catch_up(self) -> None:
+        """`sync` on a client's behalf, for a short while."""
+        self.nudge()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._next_pass.wait(), _CATCH_UP_WAIT)
+
+    async def suspend(self) -> None:
+        async with self._next_turn():
+            if not self._status.hold.suspended:
+                self._hold(replace(self._status.hold, suspended=True), "suspended", "no commit is applied until resume")
+        await self.sync()
+
+    async def resume(self) -> None:
+        async with self._next_turn():
+            if self._status.hold:
+                self._hold(Hold(), "resumed", "the source is followed again")
+        await self.sync()
+
+    async def roll_back(self, revision: str | None) -> None:
+        async with self._next_turn():
+            await self._conclude(self._passes.roll_back(self._status, revision))
+        self._wake.set()
+
+    def _hold(self, hold: Hold, outcome: Happening, summary: str) -> None:
+        self._status = replace(self._status, hold=hold).noting(Event.of(self._status.applied, outcome, summary, 0))
+        log.info(outcome, live=self._status.live.revision[:12] or None)
+
+    @contextlib.asynccontextmanager
+    async def _next_turn(self) -> AsyncIterator[None]:
+        """An operator does not wait behind a silent remote. The pass that is cut short starts again afterwards."""
+        with interrupting(self._source):
+            await self._turn.acquire()
+        try:
+            yield
+        finally:
+            self._turn.release()
+
+    async def _loop(self, watcher: Watcher) -> None:
         failures = 0
         while True:
             self._wake.clear()
             this_pass, self._next_pass = self._next_pass, asyncio.Event()
-            started = time.monotonic()
-            outcome = await self._pass(apply)
-            self.status = outcome.report(self.status, round(time.monotonic() - started, 4))
+            outcome = await self._pass()
             this_pass.set()
-            watcher.follow(await asyncio.to_thread(self._source.watched))
-            failures = 0 if outcome.revision else failures + 1
+            async with self._turn:
+                watcher.follow(await asyncio.to_thread(self._source.watched))
+                await asyncio.to_thread(self._tidy)
+            failures = failures + 1 if outcome.failure else 0
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), outcome.delay(self.interval, failures))
+                await asyncio.wait_for(self._wake.wait(), outcome.delay(self._status.state, self._interval, failures))
 
-    async def _pass(self, apply: Apply) -> Outcome:
-        for attempts_left in (2, 1, 0):
-            try:
-                outcome = await self._reconcile(apply)
-            except Unreachable as error:
-                if isinstance(error, Unsettled) and attempts_left:
-                    continue
-                outcome = Outcome(diagnostics=(Diagnostic(".", 1, 1, "unreachable", str(error)),))
-            except Exception as error:
-                log.exception("pass failed")
-                message = f"{type(error).__name__} in the reconciler; please report it, with the log"
-                outcome = Outcome(diagnostics=(Diagnostic(".", 1, 1, "internal-error", message),))
-            break
+    async def _pass(self) -> Outcome:
+        while True:
+            with contextlib.suppress(Interrupted):
+                async with self._turn:
+                    return await self._conclude(self._passes.look(self._status))
+
+    async def _conclude(self, attempt: Awaitable[Outcome]) -> Outcome:
+        started = time.monotonic()
+        outcome = await attempt
+        seconds = round(time.monotonic() - started, 4)
+        self._status, lines = outcome.report(self._status, seconds)
+        self.metrics.count_pass("unreachable" if outcome.failure else self._status.state, seconds)
+        self._saved.clear()
+        try:
+            await self._memory.save(self._status, self._live.gateway.widgets)
+        finally:
+            self._saved.set()
+            for line in lines:
+                log.log(line.level, line.event, **line.fields)
         return outcome
 
-    async def _reconcile(self, apply: Apply) -> Outcome:
-        tree = await asyncio.to_thread(self._source.read)
-        if self._settled and self._settled[0] is tree:
-            return self._settled[1]
-        self._settled = None
-        tip = await self._try(tree, apply)  # Also when it is the same as last time: a missing secret may have arrived.
-        if tip.ready:
-            self._settled = tree, replace(tip, ready=replace(tip.ready, plan=Plan({}), parsed=0))
-        return tip if tip.ready or self.status.ready else replace(tip, ready=await self._newest_valid(tip, apply))
-
-    async def _try(self, tree: Tree, apply: Apply) -> Outcome:
-        """Nothing live changes unless the tree builds and its workers start."""
-        build = await asyncio.to_thread(self._builder.build, tree)
-        if build.snapshot is None:
-            return Outcome(build.revision, build.diagnostics)
-        if isinstance(applied := await apply(build.snapshot), Plan):
-            return Outcome(build.revision, build.diagnostics, Ready(build.snapshot, applied, build.parsed))
-        return Outcome(build.revision, (*applied, *build.diagnostics))
-
-    async def _newest_valid(self, tip: Outcome, apply: Apply) -> Ready | None:
-        """What the replicas that were running when the tip broke are serving."""
-        if self._searched == tip.revision:
-            return None
-        lacks_secret, earlier = False, self._source.earlier()
-        while tree := await asyncio.to_thread(next, earlier, None):
-            if (outcome := await self._try(tree, apply)).ready:
-                return outcome.ready
-            lacks_secret |= any(diagnostic.code == "missing-secret" for diagnostic in outcome.diagnostics)
-        self._searched = None if lacks_secret else tip.revision
-        return None
+    def _tidy(self) -> None:
+        try:
+            self._source.keep(self._memory.key, self._status.trail)
+            self._is_untidy = False
+        except Interrupted:
+            pass
+        except Unreachable as error:
+            if not self._is_untidy:
+                log.warning("cannot tidy the git cache", reason=str(error))
+            self._is_untidy = True
+            with contextlib.suppress(Unreachable):
+                self._source.repair()

@@ -1,33 +1,28 @@
 """The options of `serve`, which are also the keywords of `Reconciler`, checked and put together as a service."""
 
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import platformdirs
 
 from reconciler.backends.secrets import Secrets
-from reconciler.controller.loop import Controller
+from reconciler.controller import state
+from reconciler.controller.memory import Memory
 from reconciler.controller.service import Service
+from reconciler.controller.state import StateFolder
 from reconciler.manifest.build import Builder, Settings
 from reconciler.model.errors import UserError
-from reconciler.model.options import assignments, duration, environment
+from reconciler.model.options import assignments, duration, environment, text_in
+from reconciler.model.values import canonical, digest
+from reconciler.server import webhook
 from reconciler.server.access import Access
-from reconciler.source import Source, open_source
+from reconciler.source import Credentials, Source, open_source
 
 # Passing over one of these would leave an operator trusting a protection that is not there.
-_RESERVED = {
-    "TOKENS_FILE",
-    "AUTH_ISSUER",
-    "AUTH_AUDIENCE",
-    "AUTH_UPSTREAM",
-    "ADMIN_TOKEN_FILE",
-    "ALLOWED_SIGNERS",
-    "WEBHOOK_SECRET_FILE",
-    "GIT_TOKEN_FILE",
-    "SSH_KEY_FILE",
-    "KNOWN_HOSTS_FILE",
-}
+_RESERVED = {"TOKENS_FILE", "AUTH_ISSUER", "AUTH_AUDIENCE", "AUTH_UPSTREAM", "ADMIN_TOKEN_FILE"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +45,10 @@ class Options:
     retain_widgets: int
     allow_empty: bool
     allow_exec: bool
+    credentials: Credentials
+    allowed_signers: Path | None
+    webhook_secret_file: Path | None
+    stdio: bool = False
     upstreams: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -61,17 +60,22 @@ class Options:
             raise UserError(f"--secrets-dir {self.secrets_dir} is not a folder")
         if self.retain_widgets < 0:
             raise UserError("--retain-widgets cannot be negative")
+        if self.webhook_secret_file:
+            text_in(webhook.FLAG, self.webhook_secret_file)
+        self.service(*self._source_and_memory(StateFolder(self._state_dir)))  # To refuse the rest. It does nothing yet.
 
     def settings(self) -> Settings:
         """As for a dry run."""
         return Settings(assignments(self.var), environment("RECONCILER_VAR_"), self.allow_empty, self.server)
 
-    def open_source(self) -> Source:
-        state_dir = self.state_dir or platformdirs.user_cache_path("mcp-reconciler")
-        timeout = duration("--git-timeout", self.git_timeout)
-        return open_source(self.source, ref=self.ref, path=self.path, state_dir=state_dir, git_timeout=timeout)
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Source, Memory]]:
+        with state.opened(self._state_dir) as folder:
+            source, memory = self._source_and_memory(folder)
+            memory.recall()
+            yield source, memory
 
-    def service(self, source: Source) -> Service:
+    def service(self, source: Source, memory: Memory) -> Service:
         access = Access(
             self.host,
             public_url=self.public_url,
@@ -84,5 +88,33 @@ class Options:
         builder = Builder(
             replace(self.settings(), has_secret=secrets.has, allow_exec=self.allow_exec, supplied=supplied)
         )
-        controller = Controller(source, builder, duration("--interval", self.interval))
-        return Service(controller, secrets, access, self.retain_widgets, self.server, self.upstreams)
+        return Service(
+            source=source,
+            builder=builder,
+            memory=memory,
+            interval=duration("--interval", self.interval),
+            webhook_secret_file=self.webhook_secret_file,
+            secrets=secrets,
+            access=access,
+            retain_widgets=self.retain_widgets,
+            only_server=self.server,
+            supplied=self.upstreams,
+        )
+
+    @property
+    def _state_dir(self) -> Path:
+        return self.state_dir or platformdirs.user_cache_path("mcp-reconciler")
+
+    def _source_and_memory(self, folder: StateFolder) -> tuple[Source, Memory]:
+        source = open_source(
+            self.source,
+            ref=self.ref,
+            path=self.path,
+            state_dir=folder.path,
+            git_timeout=duration("--git-timeout", self.git_timeout),
+            credentials=self.credentials,
+            allowed_signers=self.allowed_signers,
+        )
+        # A stdio server has no admin port, so it must not take up a hold that was put on another.
+        what = (source.name, posixpath.normpath(self.path.strip("/")), self.server, self.stdio)
+        return source, Memory(folder, digest(canonical(what))[:16])

@@ -1,28 +1,33 @@
-"""How a pass ended. One value gives the status, the log line and the next delay, so they cannot disagree."""
+"""How a pass ended. One value gives the status, the log, the metrics and the next delay, so they cannot disagree."""
 
+import logging
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from typing import NamedTuple
 
-import structlog
-
+from reconciler.model import limits
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import Snapshot
-from reconciler.model.status import Event, Stamp, State, Status
-from reconciler.model.values import count
+from reconciler.model.status import Event, Hold, Stamp, State, Status
+from reconciler.model.values import Json, count
 from reconciler.plan import Plan
 
-log = structlog.get_logger()
-
-_HISTORY = 50
 _MOST_LOGGED = 5
 _LONGEST_BACK_OFF = 60
+
+
+class LogLine(NamedTuple):
+    level: int
+    event: str
+    fields: Json
 
 
 @dataclass(frozen=True)
 class Ready:
     """A revision that has gone live."""
 
+    stamp: Stamp
     snapshot: Snapshot
     plan: Plan
     parsed: int
@@ -30,58 +35,84 @@ class Ready:
 
 @dataclass(frozen=True)
 class Outcome:
-    revision: str | None = None
-    """The tip. None if the source could not be read."""
+    tip: Stamp | None = None
+    """None if the source was not read."""
     diagnostics: tuple[Diagnostic, ...] = ()
     ready: Ready | None = None
-    """The tip, or on a start from a broken tip, an earlier commit."""
+    """The tip, or else an earlier commit: on a start, or by a rollback."""
+    failure: Diagnostic | None = None
+    """Why the source could not be read."""
+    pinned_against: str | None = None
+    """Given by a rollback."""
 
-    @property
-    def state(self) -> State:
-        if self.revision is None:
-            return "unreachable"
-        return "synced" if self.ready and self.ready.snapshot.revision == self.revision else "stalled"
-
-    def delay(self, interval: float, failures: int) -> float:
+    def delay(self, state: State, interval: float, failures: int) -> float:
         """Until the next poll. An unreachable source is tried again soon, then less and less often."""
-        if self.revision is not None:
-            return interval
+        if self.failure is None:
+            return 0 if state == "pinned" and self.tip is None else interval  # A pin's restart has yet to look.
         longest = min(interval * 6, max(interval, _LONGEST_BACK_OFF))
         return min(min(interval, 1) * 2.0 ** min(failures - 1, 20), longest) * random.uniform(0.8, 1.2)
 
-    def report(self, before: Status, seconds: float) -> Status:
-        """Logs what is news, and gives the status from now on."""
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        status = replace(before, state=self.state, diagnostics=self.diagnostics)
-        if self.revision and (before.attempted is None or before.attempted.revision != self.revision):
-            status = replace(status, attempted=Stamp(self.revision, now))
-        if self.ready:
-            status = replace(status, live=self.ready.snapshot)
-        live = status.live.revision[:12] or None
+    def report(self, before: Status, seconds: float) -> tuple[Status, list[LogLine]]:
+        """The status from now on, and what of it is news."""
+        status = self._after(before)
+        lines = []
+        for event, line in self._news(before, status, seconds):
+            status = status.noting(event) if event else status
+            lines.append(line)
+        return status, lines
 
-        events = []
+    def _after(self, before: Status) -> Status:
+        # A pin outlasts a newer commit that is invalid, or a restart would serve what was rolled back from.
+        pin = self.pinned_against or (None if self.tip and self.ready else before.hold.pinned_against)
+        hold = replace(before.hold, pinned_against=pin)
+        diagnostics = (self.failure, *self.diagnostics) if self.failure else self.diagnostics
+        status = replace(before, state=self._state(hold), hold=hold, diagnostics=diagnostics, failure=self.failure)
+        if self.tip and (before.attempted is None or before.attempted.revision != self.tip.revision):
+            status = replace(status, attempted=self.tip)
+        if self.ready and self.ready.stamp.revision != before.live.revision:
+            status = replace(
+                status, applied=self.ready.stamp, trail=self._trail(before.trail, self.ready.stamp.revision)
+            )
+        return replace(status, live=self.ready.snapshot) if self.ready else status
+
+    def _state(self, hold: Hold) -> State:
+        if hold.suspended:
+            return "suspended"
+        if hold.pinned_against and (self.tip is None or self.tip.revision == hold.pinned_against):
+            return "pinned"
+        if self.tip is None:
+            return "unreachable"
+        return "synced" if self.ready and self.ready.stamp.revision == self.tip.revision else "stalled"
+
+    def _trail(self, trail: tuple[str, ...], live: str) -> tuple[str, ...]:
+        """A rollback forgets the way that it came, so that the next goes further back."""
+        if self.pinned_against:
+            return trail[: trail.index(live) + 1] if live in trail else (live,)
+        return (*(each for each in trail if each != live), live)[-limits.KEPT_COMMITS :]
+
+    def _news(self, before: Status, after: Status, seconds: float) -> Iterator[tuple[Event | None, LogLine]]:
+        live = after.live.revision[:12] or None
+        errors = [diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"]
         # An outage is one event, though git words each failure a little differently.
-        if self.state == "unreachable" and before.state != "unreachable":
-            events.append(Event(None, now, "unreachable", self.diagnostics[0].message, seconds))
-            log.error("source unreachable", reason=self.diagnostics[0].message, live=live)
-        if self.revision and self.state == "stalled" and _verdict(status) != _verdict(before):
-            errors = _first_few([diagnostic for diagnostic in self.diagnostics if diagnostic.severity == "error"])
-            events.append(Event(self.revision, now, "rejected", errors, seconds))
-            log.error("revision rejected", revision=self.revision[:12], errors=errors, live=live)
-        if self.ready and status.live.revision != before.live.revision:
-            summary, parsed = self.ready.plan.summary(), self.ready.parsed
-            status = replace(status, applied=Stamp(status.live.revision, now))
-            events.append(Event(status.live.revision, now, "applied", summary, seconds))
-            log.info("revision applied", revision=live, changes=summary, parsed=parsed, ms=round(seconds * 1000))
-            self._log_new_warnings(before)
-        elif self.state == "synced" and before.state != "synced":
-            log.info("source is back at the live revision", revision=live)
-        return replace(status, history=(*reversed(events), *before.history)[:_HISTORY])
-
-    def _log_new_warnings(self, before: Status) -> None:
-        known = {(d.file, d.message) for d in before.diagnostics} if before.state == "synced" else set()
-        if new := [d for d in self.diagnostics if d.severity == "warning" and (d.file, d.message) not in known]:
-            log.warning("revision has warnings", warnings=_first_few(new))
+        if self.failure and not before.failure:
+            line = LogLine(logging.ERROR, "source unreachable", {"reason": self.failure.message, "live": live})
+            yield Event.of(None, "unreachable", self.failure.message, seconds), line
+        if self.tip and errors and _verdict(after) != _verdict(before):
+            fields = {"revision": self.tip.revision[:12], "errors": (summary := _first_few(errors)), "live": live}
+            yield Event.of(self.tip, "rejected", summary, seconds), LogLine(logging.ERROR, "revision rejected", fields)
+        if self.ready and (after.applied is not before.applied or self.pinned_against):
+            summary, ms = self.ready.plan.summary(), round(seconds * 1000)
+            line = LogLine(logging.INFO, "revision applied", {"revision": live, "changes": summary})
+            line.fields.update(parsed=self.ready.parsed, ms=ms, **({"state": after.state} if after.hold else {}))
+            yield Event.of(self.ready.stamp, "pinned" if self.pinned_against else "applied", summary, seconds), line
+            if before.hold and not before.ready and before.trail[-1:] not in ((), after.trail[-1:]):
+                fields = {"held": before.trail[-1][:12], "live": live}
+                yield None, LogLine(logging.WARNING, "the revision that was held can no longer be served", fields)
+            known = {(d.file, d.message) for d in before.diagnostics} if before.state == "synced" else set()
+            if new := [d for d in self.diagnostics if d.severity == "warning" and (d.file, d.message) not in known]:
+                yield None, LogLine(logging.WARNING, "revision has warnings", {"warnings": _first_few(new)})
+        elif after.state == "synced" and before.state != "synced":
+            yield None, LogLine(logging.INFO, "source is back at the live revision", {"revision": live})
 
 
 def _verdict(status: Status) -> tuple[object, ...]:

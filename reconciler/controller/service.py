@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
 from starlette.types import ASGIApp
 
@@ -11,11 +12,15 @@ from reconciler.backends.runner import Runner
 from reconciler.backends.secrets import Secrets
 from reconciler.controller.live import Live
 from reconciler.controller.loop import Controller
+from reconciler.controller.memory import Memory
+from reconciler.manifest.build import Builder
 from reconciler.model.errors import UserError
-from reconciler.model.status import Status
 from reconciler.server import port, routes, stdio
 from reconciler.server.access import Access, in_url, is_loopback
+from reconciler.server.admin import Admin
 from reconciler.server.catalog import Services
+from reconciler.server.webhook import Webhook
+from reconciler.source import Source
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,11 @@ class Address:
 
 @dataclass(frozen=True)
 class Service:
-    controller: Controller
+    source: Source
+    builder: Builder
+    memory: Memory
+    interval: float
+    webhook_secret_file: Path | None
     secrets: Secrets
     access: Access
     retain_widgets: int
@@ -51,16 +60,15 @@ class Service:
             origin = self.access.public_origin or (bound if is_loopback(main.host) else None)
             base = (origin or bound) + self.access.prefix
             on_listening(bound, _url(admin.host, admin_socket.getsockname()[1]))
-            async with self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}")) as live:
-                main_app = routes.main_app(live.gateway, self.access, self.only_server)
+            async with self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}")) as (controller, live):
                 await asyncio.gather(
-                    port.serve(main_app, main_socket, stop, live.gateway.drain),
-                    port.serve(self._admin_app(live, admin), admin_socket, stop),
+                    port.serve(self._main_app(controller, live), main_socket, stop, live.gateway.drain),
+                    port.serve(self._admin_app(controller, admin, stop), admin_socket, stop),
                 )
 
     async def over_stdio(self, stop: asyncio.Event) -> None:
-        async with self._running(self.access.public_origin, lambda _: None) as live:
-            started, stopping = asyncio.create_task(self._started(live)), asyncio.create_task(stop.wait())
+        async with self._running(self.access.public_origin, lambda _: None) as (controller, live):
+            started, stopping = asyncio.create_task(_started(controller, live)), asyncio.create_task(stop.wait())
             await asyncio.wait([started, stopping], return_when=asyncio.FIRST_COMPLETED)
             if stop.is_set():
                 return
@@ -74,47 +82,50 @@ class Service:
         """The main port's routes, for another program to serve."""
         async with contextlib.AsyncExitStack() as stack:
             admin_socket = admin and stack.enter_context(port.bind(admin.host, admin.port, "admin_port"))
-            live = await stack.enter_async_context(self._running(self.access.public_origin, lambda _: None))
+            controller, live = await stack.enter_async_context(self._running(self.access.public_origin, lambda _: None))
             if admin and admin_socket:
                 stop = asyncio.Event()
-                serving = asyncio.create_task(port.serve(self._admin_app(live, admin), admin_socket, stop))
+                serving = asyncio.create_task(port.serve(self._admin_app(controller, admin, stop), admin_socket, stop))
                 stack.push_async_callback(asyncio.wait, [serving])
                 stack.callback(stop.set)
-            await self.controller.sync()
-            yield routes.main_app(live.gateway, self.access, self.only_server)
+            await controller.sync()
+            yield self._main_app(controller, live)
             await live.gateway.drain()
 
-    async def _started(self, live: Live) -> None:
-        """A pipe has no probe, and many clients list only once, so its first answer waits for the upstreams."""
-        await self.controller.sync()
-        if live.gateway.is_serving:
-            await live.gateway.ready.wait()
+    def _main_app(self, controller: Controller, live: Live) -> ASGIApp:
+        secret_file = self.webhook_secret_file
+        webhook = Webhook(secret_file, controller.nudge, controller.metrics.count_webhook) if secret_file else None
+        return routes.main_app(live.gateway, self.access, self.only_server, webhook)
 
-    def _admin_app(self, live: Live, admin: Address) -> ASGIApp:
-        def status() -> Status:
-            last = self.controller.status
-            return replace(
-                last, live=live.snapshot, diagnostics=(*last.diagnostics, *live.warnings), upstreams=live.upstreams()
-            )
-
-        return routes.admin_app(status, self.access, on_loopback=is_loopback(admin.host))
+    def _admin_app(self, controller: Controller, admin: Address, stop: asyncio.Event) -> ASGIApp:
+        return Admin(controller, self.access, stop, on_loopback=is_loopback(admin.host))
 
     @contextlib.asynccontextmanager
-    async def _running(self, origin: str | None, on_server: Callable[[str], None]) -> AsyncIterator[Live]:
+    async def _running(
+        self, origin: str | None, on_server: Callable[[str], None]
+    ) -> AsyncIterator[tuple[Controller, Live]]:
         def services(runner: Runner) -> Services:
-            return Services(runner, origin, self.retain_widgets, self.controller.catch_up)
+            return Services(runner, origin, self.retain_widgets, lambda: controller.catch_up(), self.memory.widgets)
 
-        live = Live(self.secrets, self.supplied, self.controller.interval, services, on_server)
+        live = Live(self.secrets, self.supplied, self.interval, services, on_server)
+        controller: Controller = Controller(self.source, self.builder, live, self.memory, self.interval)
         try:
             async with asyncio.TaskGroup() as tasks:
-                loops = [tasks.create_task(self.controller.run(live.apply)), tasks.create_task(live.run())]
-                yield live
+                loops = [tasks.create_task(controller.run()), tasks.create_task(live.run())]
+                yield controller, live
                 for loop in loops:
                     loop.cancel()
         except BaseExceptionGroup as group:
             raise group.exceptions[0] from None  # An embedding program's own exception comes out as it went in.
         finally:
             await live.close()
+
+
+async def _started(controller: Controller, live: Live) -> None:
+    """A pipe has no probe, and many clients list only once, so its first answer waits for the upstreams."""
+    await controller.sync()
+    if live.gateway.is_serving:
+        await live.gateway.ready.wait()
 
 
 def _url(host: str, number: int) -> str:

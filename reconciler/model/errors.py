@@ -13,6 +13,10 @@ class Unsettled(Unreachable):
     """A file changed while it was being read. Reading again will mend it."""
 
 
+class Interrupted(Unreachable):
+    """The wait for the source was cut short, for something that matters more."""
+
+
 class ToolError(Exception):
     """A call failed. The message goes to the caller, so it holds no secret and no filled template."""
 

@@ -2,20 +2,25 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, Literal, Self
 
+from reconciler.model import limits
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import Snapshot
-from reconciler.model.values import Json, clipped
+from reconciler.model.values import Json, clipped, printable
 
-State = Literal["starting", "synced", "stalled", "unreachable"]
+State = Literal["starting", "synced", "stalled", "unreachable", "suspended", "pinned"]
+Happening = Literal["applied", "rejected", "unreachable", "pinned", "suspended", "resumed"]
 
 
 @dataclass(frozen=True)
 class Stamp:
     revision: str
     at: str
+    subject: str | None
+    """None for a folder."""
 
 
 @dataclass(frozen=True)
@@ -24,9 +29,36 @@ class Event:
 
     revision: str | None
     at: str
-    outcome: Literal["applied", "rejected", "unreachable"]
+    outcome: Happening
     summary: str
     seconds: float
+    subject: str | None
+
+    @classmethod
+    def of(cls, about: Stamp | None, outcome: Happening, summary: str, seconds: float) -> Self:
+        revision, subject = (about.revision, about.subject) if about else (None, None)
+        return cls(revision, now(), outcome, printable(summary), seconds, subject)
+
+
+@dataclass(frozen=True)
+class Hold:
+    """An operator's word that the source is not to be followed."""
+
+    suspended: bool = False
+    pinned_against: str | None = None
+    """The tip at the time of a rollback."""
+
+    def __bool__(self) -> bool:
+        return self.suspended or self.pinned_against is not None
+
+
+@dataclass(frozen=True)
+class Audience:
+    """Who is listening to a server."""
+
+    listeners: int
+    notifications: Mapping[str, int]
+    """How many have been sent, by kind."""
 
 
 @dataclass(frozen=True)
@@ -61,23 +93,50 @@ class UpstreamStatus:
 @dataclass(frozen=True)
 class Status:
     state: State = "starting"
+    source: str = ""
     live: Snapshot = field(default_factory=Snapshot)
     applied: Stamp | None = None
     attempted: Stamp | None = None
     diagnostics: tuple[Diagnostic, ...] = ()
+    failure: Diagnostic | None = None
+    """The one of them that says why the source cannot be read."""
+    hold: Hold = field(default_factory=Hold)
+    trail: tuple[str, ...] = ()
+    """The revisions that a rollback goes back through, oldest first. The last is live, or was before a restart."""
     history: tuple[Event, ...] = ()
     """Newest first."""
     upstreams: Mapping[str, Sequence[UpstreamStatus]] = field(default_factory=dict)
+    """By server."""
+    audiences: Mapping[str, Audience] = field(default_factory=dict)
     """By server."""
 
     @property
     def ready(self) -> bool:
         return self.applied is not None
 
+    @property
+    def reason(self) -> str:
+        """Why this is live, in a sentence."""
+        live = "The last good revision is live." if self.ready else "Nothing is live yet."
+        tip = (self.hold.pinned_against or "")[:12]
+        return {
+            "starting": "The first look at the source has not ended.",
+            "synced": "The source's newest revision is live.",
+            "stalled": f"The source's newest revision cannot be served. {live}",
+            "unreachable": f"The source cannot be read. {live}",
+            "suspended": "The source is not followed until resume.",
+            "pinned": f"Rolled back, and held until resume or a commit after {tip}.",
+        }[self.state]
+
+    def noting(self, event: Event) -> Self:
+        return replace(self, history=(event, *self.history)[: limits.HISTORY])
+
     def to_json(self) -> Json:
         return {
             "ready": self.ready,
             "state": self.state,
+            "reason": self.reason,
+            "source": self.source,
             "applied": self.applied and asdict(self.applied),
             "attempted": self.attempted and asdict(self.attempted),
             "diagnostics": [diagnostic.to_json() for diagnostic in self.diagnostics],
@@ -91,3 +150,7 @@ class Status:
                 for name, server in sorted(self.live.servers.items())
             ],
         }
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -25,6 +25,10 @@ class Tree(Protocol):
         """None for a folder on disk."""
 
     @property
+    def subject(self) -> str | None:
+        """The first line of the commit's message."""
+
+    @property
     def listing(self) -> Listing: ...
 
     def find(self, path: str, limit: int) -> File:

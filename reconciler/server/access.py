@@ -82,6 +82,10 @@ def refusal(status: int, error: str, description: str) -> Response:
     return JSONResponse({"error": error, "error_description": description}, status)
 
 
+def not_allowed(*methods: str) -> Response:
+    return Response(status_code=405, headers={"Allow": ", ".join(methods)})
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(_without_port(host).strip("[]")).is_loopback

@@ -3,7 +3,7 @@
 import asyncio
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -36,6 +36,8 @@ class Services:
     retain_widgets: int
     catch_up: Callable[[], Awaitable[None]]
     """Waits briefly for the source to be read again."""
+    recalled: dict[str, Sequence[Widget]]
+    """By server, the versions of widgets from before a restart. The first revision takes them."""
 
 
 class Catalog:
@@ -44,12 +46,15 @@ class Catalog:
     def __init__(self, server: Server, services: Services) -> None:
         self.server = server
         self._services = services
-        self._retained = Retained(services.retain_widgets)
+        self._retained = Retained(services.retain_widgets, server, services.recalled.get(server.name, ()))
 
     def swap(self, server: Server) -> None:
         if server is not self.server:
             self._retained.advance(self.server, server)
             self.server = server
+
+    def widget_versions(self) -> Sequence[Widget]:
+        return self._retained.versions(self.server)
 
     def lacking(self, method: str, params: Json, caller: Caller) -> frozenset[str] | None:
         """The scopes that this request needs, if the caller lacks any."""

@@ -5,7 +5,7 @@ import contextlib
 
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic_core import from_json
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Send
 
@@ -13,12 +13,11 @@ from reconciler.model import limits
 from reconciler.model.caller import Caller
 from reconciler.model.values import Json
 from reconciler.server.access import insufficient_scope, refusal, turned_away
+from reconciler.server.body import body_of, too_large
 from reconciler.server.client import CALLER_KEY, SESSION_HEADER
 from reconciler.server.inflight import InFlight
 from reconciler.server.listeners import Listener
 from reconciler.server.protocol import TOO_MANY_LISTENERS, McpServer
-
-_TOO_LARGE = f"The request body is past the limit of {limits.mebibytes(limits.REQUEST_BYTES)}."
 
 
 class Endpoint:
@@ -53,8 +52,6 @@ class Endpoint:
             await self._started.wait()
             if refused := await self._serve(request, caller, send):
                 await refused(request.scope, request.receive, send)
-        except ClientDisconnect:
-            pass
         finally:
             self._in_flight.end(request)
 
@@ -64,8 +61,8 @@ class Endpoint:
         if request.method == "GET":
             self._in_flight.end(request)
             return await self._stream(request, caller, send)
-        if (body := await _body(request)) is None:
-            return refusal(413, "request_too_large", _TOO_LARGE)
+        if (body := await body_of(request)) is None:
+            return too_large()
         # The SDK would answer 200 with an error inside, but clients ask for more scopes only on a 403.
         method, params = _peek(body)
         if lacking := self.mcp.catalog.lacking(method, params, caller):
@@ -106,18 +103,6 @@ async def _set_on_disconnect(receive: Receive, event: asyncio.Event) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
     event.set()
-
-
-async def _body(request: Request) -> bytes | None:
-    """None if it is too large."""
-    if int(request.headers.get("content-length", 0)) > limits.REQUEST_BYTES:
-        return None
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > limits.REQUEST_BYTES:
-            return None
-    return bytes(body)
 
 
 def _peek(body: bytes) -> tuple[str, Json]:

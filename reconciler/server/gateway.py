@@ -1,11 +1,13 @@
 """The servers that are live, and the one place where a revision is swapped in."""
 
 import asyncio
+from collections.abc import Sequence
 
 from mcp.shared.subscriptions import ResourceUpdated
 
 from reconciler.model.caller import Caller
-from reconciler.model.snapshot import Snapshot
+from reconciler.model.snapshot import Snapshot, Widget
+from reconciler.model.status import Audience
 from reconciler.plan import Plan
 from reconciler.server.catalog import Services
 from reconciler.server.endpoint import Endpoint
@@ -32,7 +34,15 @@ class Gateway:
                 self.endpoints[name].mcp.swap(server, plan.servers.get(name))
             else:
                 self.endpoints[name] = self._start(Endpoint(McpServer(server, self._services)))
+        self._services.recalled.clear()
         self.is_serving = True
+
+    def widgets(self) -> dict[str, Sequence[Widget]]:
+        """By server, the versions that should outlast a restart."""
+        return self._services.recalled | {name: e.mcp.catalog.widget_versions() for name, e in self.endpoints.items()}
+
+    def audiences(self) -> dict[str, Audience]:
+        return {name: endpoint.mcp.listeners.audience() for name, endpoint in self.endpoints.items()}
 
     def subscriptions(self, server: str, upstream: str) -> frozenset[str]:
         """Those of an upstream's URIs that a client who may read them is subscribed to."""

@@ -5,6 +5,7 @@ no other. The backlog is a set, so it cannot grow, and quick changes share a not
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -20,6 +21,7 @@ from mcp.shared.subscriptions import (
 from reconciler.model import limits
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import LIST_NAMES, ListName
+from reconciler.model.status import Audience
 from reconciler.plan import ServerPlan
 
 EVERY_LEVEL = "debug"
@@ -28,6 +30,9 @@ _EVENTS: dict[ListName, ServerEvent] = {
     "tools": ToolsListChanged(),
     "resources": ResourcesListChanged(),
     "prompts": PromptsListChanged(),
+}
+_KINDS = {type(event): f"{name}/list_changed" for name, event in _EVENTS.items()} | {
+    ResourceUpdated: "resources/updated"
 }
 
 
@@ -78,6 +83,7 @@ class Listeners:
     def __init__(self) -> None:
         self._listeners: dict[object, Listener] = {}
         self._holders: dict[object, int] = {}
+        self._sent: Counter[type[ServerEvent]] = Counter()
         self.closed = False
 
     @property
@@ -119,6 +125,15 @@ class Listeners:
             for uri in listener.uris:
                 if updates(uri, listener.caller):
                     listener.tell(ResourceUpdated(uri))
+
+    async def events(self, listener: Listener, until: asyncio.Event | None = None) -> AsyncIterator[ServerEvent]:
+        """The listener's, counted."""
+        async for event in listener.events(until):
+            self._sent[type(event)] += 1
+            yield event
+
+    def audience(self) -> Audience:
+        return Audience(len(self._listeners), {name: self._sent[kind] for kind, name in _KINDS.items()})
 
     def subscribed_to(self, uri: str) -> list[Listener]:
         return [listener for listener in self._listeners.values() if uri in listener.uris]

@@ -123,7 +123,7 @@ class McpServer(SdkServer[Any]):
         with self.listeners.stream(listener, listener, end):
             await self.catalog.subscribed(uris or ())
             await ctx.session.send_notification(acknowledgement, ctx.request_id)
-            async for event in listener.events(until=end):
+            async for event in self.listeners.events(listener, until=end):
                 await ctx.session.send_notification(event_to_notification(event, meta), ctx.request_id)
         return {"_meta": meta, "resultType": "complete"}
 
@@ -138,7 +138,7 @@ class McpServer(SdkServer[Any]):
         with self.listeners.hold(session_of(ctx), Listener(caller_of(ctx))) as listener:
             if ctx.request is None:  # A pipe is always open. Over HTTP the endpoint sees the GET stream come and go.
                 listener.stream = asyncio.Event()
-            async for event in listener.events():
+            async for event in self.listeners.events(listener):
                 await ctx.session.send_notification(event_to_notification(event, {}))
 
     async def _subscribe(self, ctx: Context, params: types.SubscribeRequestParams) -> Json:

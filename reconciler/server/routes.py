@@ -1,22 +1,21 @@
-"""The routes of the main port and of the admin port, as ASGI applications."""
+"""The routes of the main port, as an ASGI application."""
 
-import json
-from collections.abc import Callable
+import contextlib
 
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from reconciler.model.status import Status
-from reconciler.server.access import Access, is_forwarded, refusal
+from reconciler.server.access import Access, refusal
 from reconciler.server.endpoint import Endpoint
 from reconciler.server.gateway import Gateway
+from reconciler.server.webhook import Webhook
 
 _PROBES = ("/healthz", "/readyz")
 
 
-def main_app(gateway: Gateway, access: Access, only_server: str | None) -> ASGIApp:
+def main_app(gateway: Gateway, access: Access, only_server: str | None, webhook: Webhook | None) -> ASGIApp:
     def endpoint_at(path: str) -> Endpoint | None:
         if path == "/mcp" and only_server:
             return gateway.endpoints.get(only_server)
@@ -31,6 +30,8 @@ def main_app(gateway: Gateway, access: Access, only_server: str | None) -> ASGIA
             path = path.removeprefix(access.prefix) if path.startswith(f"{access.prefix}/") else path
         if path in _PROBES:
             return _probe(path, gateway.ready.is_set())
+        if path == "/webhook" and webhook:
+            return await webhook.receive(request)
         if refused := await access.check_headers(request):
             return refused
         if not gateway.is_serving and path.startswith("/mcp"):
@@ -39,11 +40,12 @@ def main_app(gateway: Gateway, access: Access, only_server: str | None) -> ASGIA
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
-        found = await route(request)
-        if isinstance(found, Endpoint):
-            await found.handle(request, access.caller(request), send)
-        else:
-            await found(scope, receive, send)
+        with contextlib.suppress(ClientDisconnect):
+            found = await route(request)
+            if isinstance(found, Endpoint):
+                await found.handle(request, access.caller(request), send)
+            else:
+                await found(scope, receive, send)
 
     if not access.allowed_origins:
         return app
@@ -54,26 +56,6 @@ def main_app(gateway: Gateway, access: Access, only_server: str | None) -> ASGIA
         allow_headers=["*"],
         expose_headers=["Mcp-Session-Id", "WWW-Authenticate"],
     )
-
-
-def admin_app(status: Callable[[], Status], access: Access, *, on_loopback: bool) -> ASGIApp:
-    async def route(request: Request) -> Response:
-        if refused := await access.check_headers(request):
-            return refused
-        if not on_loopback or is_forwarded(request):
-            return refusal(
-                403, "access_denied", "The status names files and servers, so it is served on loopback only."
-            )
-        if request.scope["path"] != "/status":
-            return refusal(404, "not_found", "This is the admin port. It has GET /status.")
-        if request.method not in ("GET", "HEAD"):
-            return Response(status_code=405, headers={"Allow": "GET, HEAD"})
-        return Response(json.dumps(status().to_json()), 200, {"Cache-Control": "no-store"}, "application/json")
-
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        await (await route(Request(scope, receive)))(scope, receive, send)
-
-    return app
 
 
 def _probe(path: str, ready: bool) -> Response:

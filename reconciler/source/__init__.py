@@ -7,13 +7,23 @@ from pathlib import Path
 from reconciler.model.errors import UserError
 from reconciler.source.base import History, Source, needing_git
 from reconciler.source.folder import Folder
+from reconciler.source.login import NO_CREDENTIALS, Credentials, Remote
 
-__all__ = ["History", "Source", "check_ref", "open_source"]
+__all__ = ["Credentials", "History", "Source", "check_ref", "open_source"]
 
 _URL = re.compile(r"(https?|ssh|file)://.+|(\w[^@/:]*@)?\w[\w.-]*:(?!//|:).+")
 
 
-def open_source(location: str, *, ref: str | None, path: str, state_dir: Path, git_timeout: float) -> Source:
+def open_source(
+    location: str,
+    *,
+    ref: str | None,
+    path: str,
+    state_dir: Path,
+    git_timeout: float,
+    credentials: Credentials = NO_CREDENTIALS,
+    allowed_signers: Path | None = None,
+) -> Source:
     """Choose the kind of source by what `location` is. Nothing is fetched yet."""
     path = posixpath.normpath(path.strip("/"))
     if path.split("/")[0] == "..":
@@ -22,7 +32,11 @@ def open_source(location: str, *, ref: str | None, path: str, state_dir: Path, g
         check_ref("--ref", ref)
     folder = Path(location).absolute()
     is_bare = (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+    if folder.is_dir():
+        credentials.refuse_unused(None)
     if folder.is_dir() and ref is None and not is_bare:
+        if allowed_signers:
+            raise UserError("--allowed-signers checks commits, and this source is the files as saved; add --ref")
         if not (folder / path).is_dir():
             raise UserError(f"--path {path}: there is no such folder in {location}")
         return Folder(folder / path, git_timeout)
@@ -35,9 +49,11 @@ def open_source(location: str, *, ref: str | None, path: str, state_dir: Path, g
     with needing_git():
         from reconciler.source.local import LocalRepository
         from reconciler.source.remote import RemoteRepository
+        from reconciler.source.signers import Signers
+    signers = Signers(allowed_signers) if allowed_signers else None
     if folder.is_dir():
-        return LocalRepository(folder, ref or "HEAD", path, git_timeout, "--ref")
-    return RemoteRepository(location, ref or "HEAD", path, git_timeout, state_dir / "git")
+        return LocalRepository(folder, ref or "HEAD", path, git_timeout, "--ref", signers)
+    return RemoteRepository(Remote(location, credentials), ref or "HEAD", path, git_timeout, state_dir / "git", signers)
 
 
 def check_ref(flag: str, ref: str) -> None:

@@ -1,10 +1,11 @@
 """What every source does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
+from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import UserError
 from reconciler.model.tree import Tree
 
@@ -20,10 +21,11 @@ class History(Protocol):
 
 
 class Source(ABC):
-    """Its methods block, and only `close` may be called while another runs."""
+    """Its methods block, and only `interrupt` and `carry_on` may be called while another runs."""
 
     name: str
     """For people: it holds no credentials."""
+    has_commits = False
 
     @abstractmethod
     def read(self) -> Tree:
@@ -33,9 +35,32 @@ class Source(ABC):
         """Folders in which a file event is a reason to read again, as of the last read."""
         return frozenset()
 
+    def lineage(self) -> list[str]:
+        """The tip that was last read and its first-parent commits, newest first. Empty for a folder."""
+        return []
+
+    def at(self, commit: str) -> Tree | None:
+        """A commit by its full id, if it is at hand. No remote is asked."""
+        return None
+
+    def tagged(self, tag: str) -> str | None:
+        """The commit that a tag leads to."""
+        return None
+
     def earlier(self) -> Iterator[Tree]:
         """The first-parent commits before the tip that was last read, newest first."""
-        return iter(())
+        return filter(None, map(self.at, self.lineage()[1:]))
+
+    def objection(self, tree: Tree) -> Diagnostic | None:
+        """Why this revision must not go live, whatever it holds."""
+        return None
+
+    def keep(self, owner: str, commits: Collection[str]) -> None:  # noqa: B027
+        """Keep these at hand for `owner`, and let go of what nobody needs."""
+
+    def repair(self) -> bool:
+        """After a failure: whether something was mended, so that reading again is worth it."""
+        return False
 
     @abstractmethod
     def merge_base(self, ref: str) -> History:
@@ -45,8 +70,11 @@ class Source(ABC):
     def folder_in_repository(self) -> str:
         """The root's path from the top of its repository, which is how a forge names files."""
 
-    def close(self) -> None:  # noqa: B027
-        """End whatever a read is waiting for."""
+    def interrupt(self) -> None:  # noqa: B027
+        """Until `carry_on`, whatever would wait on a remote raises Interrupted."""
+
+    def carry_on(self) -> None:  # noqa: B027
+        """Undoes one `interrupt`."""
 
 
 @contextmanager

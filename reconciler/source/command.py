@@ -1,16 +1,18 @@
-"""Running git, with a deadline and without a terminal."""
+"""Running git, with a deadline, without a terminal, and leaving no process behind."""
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from git import Git, GitCommandNotFound
 
-from reconciler.model.errors import Unreachable
+from reconciler.model.errors import Interrupted, Unreachable
+from reconciler.model.redaction import redact
+from reconciler.source.login import NO_LOGIN, Login, configured, without_credentials
 
 _ENVIRONMENT = {
     "GIT_ALLOW_PROTOCOL": "https:http:ssh:file",
@@ -19,6 +21,23 @@ _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_TERMINAL_PROMPT": "0",
 }
+# Git distrusts another user's repository because its configuration can name programs. These are the ones it could run.
+_SETTINGS = ("safe.directory=*", "core.hooksPath=/dev/null", "core.fsmonitor=false")
+
+# Runs its arguments, and kills its process group if its input ends, as it does when we are killed.
+_TETHER = """
+exec 3<&0
+{ read -r _ <&3; kill -KILL 0; } >/dev/null 2>&1 &
+"$@" </dev/null 3<&-
+status=$?
+{ kill $!; wait; } 2>/dev/null
+exit $status
+"""
+_TETHERED = ("/bin/sh", "-c", _TETHER, "tether")
+
+
+class Refused(Unreachable):
+    """Git ran to its end, and failed."""
 
 
 class GitRunner:
@@ -26,50 +45,85 @@ class GitRunner:
 
     def __init__(self, timeout: float) -> None:
         self.git_dir: Path | None = None
-        self._timeout = timeout
-        self._running: subprocess.Popen[bytes] | None = None
-        self._closed = False
+        self.timeout = timeout
+        self.interruptions = 0
+        self._slow: subprocess.Popen[bytes] | None = None
 
     def text(self, *arguments: str) -> str:
         return os.fsdecode(self.run(*arguments).stdout).rstrip("\n")
 
     def run(self, *arguments: str, stdin: bytes = b"", may_say_no: bool = False) -> subprocess.CompletedProcess[bytes]:
         """With `may_say_no`, exit status 1 is an answer."""
-        command = ["git", *([f"--git-dir={self.git_dir}"] if self.git_dir else []), *arguments]
+        with self._started(arguments, subprocess.PIPE) as process:
+            stdout, stderr = process.communicate(stdin, self.timeout)
+        if process.returncode and not (may_say_no and process.returncode == 1):
+            raise _refusal(process.returncode, stderr)
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def run_slow(self, *arguments: str, login: Login = NO_LOGIN) -> str:
+        """For what waits on a remote or rewrites a cache. It can be interrupted, and dies if this process does."""
+        watched, lifeline = os.pipe()
+        try:
+            with self._started((*login.options, *arguments), watched, _TETHERED, login) as process:
+                self._slow = process
+                self.raise_if_interrupted()
+                stdout, stderr = process.communicate(None, self.timeout)
+        finally:
+            self._slow = None
+            os.close(watched)
+            os.close(lifeline)
+        if process.returncode == -signal.SIGKILL:
+            self.raise_if_interrupted()
+        if process.returncode:
+            raise _refusal(process.returncode, stderr, login)
+        return os.fsdecode(stdout)
+
+    def interrupt(self) -> None:
+        """From any thread. Slow commands end at once, and so do later ones until `carry_on`."""
+        self.interruptions += 1
+        if (process := self._slow) and process.returncode is None:
+            _kill(process)
+
+    def carry_on(self) -> None:
+        self.interruptions -= 1
+
+    def raise_if_interrupted(self) -> None:
+        if self.interruptions:
+            raise Interrupted("git was interrupted")
+
+    @contextlib.contextmanager
+    def _started(
+        self, arguments: tuple[str, ...], stdin: int, wrapper: tuple[str, ...] = (), login: Login = NO_LOGIN
+    ) -> Iterator[subprocess.Popen[bytes]]:
+        git_dir = [f"--git-dir={self.git_dir}"] if self.git_dir else []
+        command = [*wrapper, "git", *git_dir, *configured(*_SETTINGS), *arguments]
         git: Any = Git()
         try:
             # Its own process group, so that a kill also reaches ssh and git's other helpers.
-            handle = git.execute(
-                command, as_process=True, istream=subprocess.PIPE, env=_ENVIRONMENT, start_new_session=True
-            )
+            environment = {**_ENVIRONMENT, **login.environment}
+            handle = git.execute(command, as_process=True, istream=stdin, env=environment, start_new_session=True)
         except GitCommandNotFound:
             raise Unreachable("cannot start git; see that it is on PATH") from None
         process: subprocess.Popen[bytes] = handle.proc
-        self._running = process
         try:
-            if self._closed:
-                raise Unreachable("shutting down")
-            stdout, stderr = process.communicate(stdin, self._timeout)
+            yield process
         except subprocess.TimeoutExpired:
-            raise Unreachable(f"git did not finish within {self._timeout:g} s (--git-timeout)") from None
+            raise Unreachable(f"git did not finish within {self.timeout:g} s (--git-timeout)") from None
         finally:
-            self._kill()
-            self._running = None
+            if process.returncode is None:
+                _kill(process)
             process.wait()
-        if process.returncode and not (may_say_no and process.returncode == 1):
-            said = without_credentials(" ".join(stderr.decode(errors="replace").split()))
-            raise Unreachable(f"git: {said[:500] or f'exit status {process.returncode}'}")
-        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
-
-    def close(self) -> None:
-        self._closed = True
-        self._kill()
-
-    def _kill(self) -> None:
-        if (process := self._running) and process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):  # As a container's first process, we inherit its orphans.
+                while process.returncode < 0:
+                    os.waitpid(-process.pid, 0)
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def _refusal(status: int, stderr: bytes, login: Login = NO_LOGIN) -> Refused:
+    said = without_credentials(" ".join(redact(stderr.decode(errors="replace"), login.secrets).split()))
+    remedies = [f"; {remedy}" for symptom, remedy in login.remedies.items() if symptom in said]
+    return Refused(f"git: {said[:500].rstrip('.') or f'exit status {status}'}{''.join(remedies[:1])}")

@@ -27,6 +27,10 @@ class Layout(ABC):
 
     commit: str | None = None
 
+    @property
+    def subject(self) -> str | None:
+        return None
+
     @abstractmethod
     def children(self, folder: str) -> Mapping[str, Kind]:
         """Raises FileProblem if the folder cannot be listed."""

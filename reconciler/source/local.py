@@ -9,10 +9,13 @@ from reconciler.model.errors import Unreachable, UserError
 from reconciler.source.ancestry import Ancestry, is_shallow
 from reconciler.source.command import GitRunner
 from reconciler.source.repository import Repository
+from reconciler.source.signers import Signers
 
 
 class LocalRepository(Repository):
-    def __init__(self, folder: Path, ref: str, path: str, timeout: float, flag: str) -> None:
+    def __init__(
+        self, folder: Path, ref: str, path: str, timeout: float, flag: str, signers: Signers | None = None
+    ) -> None:
         """`flag` is the option that calls for a repository."""
         questions = ("--path-format=absolute", "--git-dir", "--git-common-dir", "--show-prefix")
         try:
@@ -20,7 +23,7 @@ class LocalRepository(Repository):
         except Unreachable as error:
             raise UserError(f"{flag} needs {folder} to be in a git repository ({error})") from None
         git_dir, self._common_dir, prefix, *_ = [*answers.split("\n"), ""]
-        super().__init__(posixpath.normpath(posixpath.join(prefix, path)), timeout)
+        super().__init__(posixpath.normpath(posixpath.join(prefix, path)), timeout, signers)
         self.name = f"{folder / path} at {ref}"
         self._git.git_dir = Path(git_dir)
         self._ref = ref

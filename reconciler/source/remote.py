@@ -1,85 +1,135 @@
-"""A repository behind a URL, fetched into a bare cache that can be deleted at any time."""
+"""A repository behind a URL, fetched one commit deep into a cache."""
 
 import contextlib
 import re
+from collections.abc import Collection
 from pathlib import Path
 
-from filelock import FileLock
+import structlog
 
 from reconciler.model import limits
-from reconciler.model.errors import Unreachable
+from reconciler.model.errors import Unreachable, Unsettled
 from reconciler.model.values import digest
 from reconciler.source.ancestry import Ancestry, is_shallow
-from reconciler.source.command import without_credentials
+from reconciler.source.cache import FETCH, Cache
+from reconciler.source.login import Remote
 from reconciler.source.repository import Repository, ambiguous
+from reconciler.source.signers import Signers
+
+log = structlog.get_logger()
 
 _TIP = "refs/reconciler/tip"
 _BASE = "refs/reconciler/base"
-# Housekeeping stays in the foreground, where the deadline and the lock cover it.
-_FETCH = ("-c", "gc.autoDetach=false", "fetch", "--quiet", "--no-tags", "--no-write-fetch-head")
 _COMMIT_ID = re.compile(r"[0-9a-f]{4,64}")
 _FULL_ID_LENGTHS = {40: "sha1", 64: "sha256"}
+_ANY_OWNER = "--upload-pack=git -c 'safe.directory=*' upload-pack"  # Our own -c does not reach the other end.
 
 
 class RemoteRepository(Repository):
-    def __init__(self, url: str, ref: str, path: str, timeout: float, caches: Path) -> None:
-        super().__init__(path, timeout)
-        self.name = f"{without_credentials(url)} at {ref}"
-        self._url = url
+    def __init__(
+        self, remote: Remote, ref: str, path: str, timeout: float, caches: Path, signers: Signers | None
+    ) -> None:
+        super().__init__(path, timeout, signers)
+        self.name = f"{remote.url} at {ref}"
+        self._remote = remote
         self._ref = ref
-        self._timeout = timeout
-        self._cache = self._git.git_dir = caches.absolute() / digest(self.name)[:16]
+        self._cache = Cache(self._git, caches.absolute() / digest(self.name)[:16])
         self._fetched: tuple[str | None, str] | None = None
-        """What the remote advertised at the last fetch, and the commit that it came to."""
+        """What the remote's ref pointed at in the last fetch, and the commit that it came to."""
+        self._object_format: str | None = None
+        self._kept: Collection[str] = ()
+        self._is_silent = False
+
+    def lineage(self) -> list[str]:
+        name, advertised = self._ask(self._ref, "--ref")
+        with self._cache.writing():
+            if advertised or len(name) in _FULL_ID_LENGTHS:
+                self._fetch(name, _TIP, limits.FALLBACK_COMMITS)
+                if self._tree and self._commit_of(_TIP) != self._tree.commit:
+                    raise Unsettled(f"{self.name} moved while it was being read; try again")
+            return super().lineage()
+
+    def tagged(self, tag: str) -> str | None:
+        found = self._advertised(f"refs/tags/{tag}", f"refs/tags/{tag}^{{}}")
+        return found[max(found)] if found else None
+
+    def keep(self, owner: str, commits: Collection[str]) -> None:
+        if self._cache.exists:
+            if commits != self._kept:
+                self._cache.keep(owner, commits)
+                self._kept = commits
+            self._cache.compact()
+
+    def repair(self) -> bool:
+        if self._is_silent or not (damage := self._cache.clear_if_damaged(self._object_format)):
+            return False
+        log.warning("the git cache is damaged, and will be fetched again", reason=damage)
+        self._fetched, self._tree, self._kept = None, None, ()
+        return True
 
     def merge_base(self, ref: str) -> Ancestry:
-        """Only a dry run asks, and its cache is its own, so this takes no lock."""
         tip = self._tree.commit if self._tree and self._tree.commit else self._tip()
         name, advertised = self._ask(ref, "--base")
-        base = self._fetch(name, advertised, _BASE)
-        if is_shallow(self._git):  # No depth is sure to reach where the two parted.
-            self._git.run(*_FETCH, "--unshallow", "--end-of-options", self._url, name if advertised else base)
+        with self._cache.writing():
+            base = self._bring(name, advertised, _BASE)
+            if is_shallow(self._git):  # No depth is sure to reach where the two parted.
+                self._talk((*FETCH, "--unshallow"), name if advertised else base)
         return Ancestry(self._git, [tip], base, self._root, "give a source that has the whole history")
 
     def _tip(self) -> str:
         name, advertised = self._ask(self._ref, "--ref")
-        if self._fetched and self._fetched[0] == advertised and self._cache.is_dir():
-            return self._fetched[1]
-        try:
-            self._cache.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with FileLock(f"{self._cache}.lock", timeout=self._timeout):
-                self._fetched = advertised, self._fetch(name, advertised, _TIP)
-        except OSError as error:
-            raise Unreachable(f"cannot use the git cache ({error}); give a writable --state-dir") from None
+        if not (self._fetched and self._fetched[0] == advertised and self._cache.exists):
+            with self._cache.writing():
+                commit = self._bring(name, advertised, _TIP)
+                # The ref may have moved between the question and the fetch, and may move back.
+                self._fetched = advertised and self._git.text("rev-parse", _TIP), commit
         return self._fetched[1]
 
+    def _find(self, ref: str) -> str | None:
+        return super()._find(ref) if self._cache.exists else None
+
     def _ask(self, ref: str, flag: str) -> tuple[str, str | None]:
-        """The ref's full name and its object id, in one request. A commit id is advertised as nothing."""
+        """The ref's full name and its object id. A commit id is advertised as nothing."""
         if _COMMIT_ID.fullmatch(ref) and len(ref) in _FULL_ID_LENGTHS:
             return ref, None
         names = [ref] if ref == "HEAD" or ref.startswith("refs/") else [f"refs/heads/{ref}", f"refs/tags/{ref}"]
-        lines = self._git.text("ls-remote", "--end-of-options", self._url, *names).splitlines()
-        found = [(name, object_id) for object_id, name in (line.split("\t") for line in lines) if name in names]
+        found = self._advertised(*names)
         if len(found) > 1:
             raise ambiguous(ref)
         if found:
-            return found[0]
+            return found.popitem()
         if _COMMIT_ID.fullmatch(ref):
             return ref, None
-        raise Unreachable(f"{without_credentials(self._url)} has no branch or tag {ref!r}; push it, or correct {flag}")
+        raise Unreachable(f"{self._remote.url} has no branch or tag {ref!r}; push it, or correct {flag}")
 
-    def _fetch(self, name: str, advertised: str | None, into: str) -> str:
-        object_format = _FULL_ID_LENGTHS.get(len(advertised or name))
-        for stale in (*self._cache.glob("*.lock"), *self._cache.glob("refs/**/*.lock")):
-            stale.unlink()  # Left by a git that was killed: we hold the lock, so none is running.
-        if not (self._cache / "HEAD").exists():
-            self._git.run("init", "--bare", "--quiet", "--template=", f"--object-format={object_format or 'sha1'}")
+    def _advertised(self, *names: str) -> dict[str, str]:
+        # Git filters by name here. Only these two options spare the remote from sending each pull request's refs.
+        kinds = [name.split("/")[1] if "/" in name else name for name in names]
+        only = [f"--{kind}" for kind in kinds] if {"heads", "tags"}.issuperset(kinds) else []
+        self._is_silent = True
+        # Outside any repository, so that the answer does not depend on the health of the cache.
+        lines = self._talk(("--git-dir=/dev/null", "ls-remote", *only), *names).splitlines()
+        self._is_silent = False
+        return {name: object_id for object_id, name in (line.split("\t") for line in lines) if name in names}
+
+    def _bring(self, name: str, advertised: str | None, into: str) -> str:
+        self._object_format = _FULL_ID_LENGTHS.get(len(advertised or name))
+        if not self._cache.exists:
+            self._kept = ()
+            self._cache.create(self._object_format or "sha1")
         if advertised is None:
             with contextlib.suppress(Unreachable):
                 return self._commit_of(name)
-        if advertised is None and object_format is None:  # No remote can be asked for an abbreviated id.
-            everything = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
-            self._git.run(*_FETCH, "--end-of-options", self._url, *everything)
+        if self._object_format is None:  # No remote can be asked for an abbreviated id.
+            self._talk(FETCH, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
             return self._commit_of(name)
-        self._git.run(*_FETCH, f"--depth={limits.FALLBACK_COMMITS}", "--end-of-options", self._url, f"+{name}:{into}")
+        self._fetch(name, into, 1)
         return self._commit_of(into)
+
+    def _fetch(self, name: str, into: str, depth: int) -> None:
+        self._talk((*FETCH, f"--depth={depth}"), f"+{name}:{into}")
+
+    def _talk(self, command: tuple[str, ...], *refs: str) -> str:
+        options = [_ANY_OWNER] if self._remote.protocol == "file" else []
+        arguments = (*command, *options, "--end-of-options", self._remote.url, *refs)
+        return self._git.run_slow(*arguments, login=self._remote.login())

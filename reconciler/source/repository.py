@@ -4,18 +4,22 @@ import os
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 from reconciler.model import limits
-from reconciler.model.diagnostics import FileProblem
+from reconciler.model.diagnostics import Diagnostic, FileProblem
 from reconciler.model.errors import Unreachable
-from reconciler.model.tree import File
+from reconciler.model.tree import File, Tree
+from reconciler.model.values import clipped, printable
 from reconciler.source.base import Source
 from reconciler.source.command import GitRunner
 from reconciler.source.layout import Kind, Layout
+from reconciler.source.signers import Signers
 
 _KINDS = {"040000": Kind.FOLDER, "120000": Kind.LINK, "160000": Kind.SUBMODULE}
 _BATCH_BYTES = 16 * limits.MIB
 _LONGEST_LINK = 4096
+_LONGEST_SUBJECT = 200
 
 
 class CommitTree(Layout):
@@ -42,6 +46,12 @@ class CommitTree(Layout):
                 self._blobs[path] = blob = File(path, int(size) if size.isdigit() else 0, object_id)
                 if kind is Kind.LINK and blob.size <= _LONGEST_LINK:
                     self._links.append(blob)
+
+    @cached_property
+    def subject(self) -> str:
+        shown = self._git.run("rev-list", "--max-count=1", "--encoding=UTF-8", "--format=%s", str(self.commit), "--")
+        subject = shown.stdout.partition(b"\n")[2].decode(errors="replace").strip()
+        return printable(clipped(subject, _LONGEST_SUBJECT))
 
     def children(self, folder: str) -> Mapping[str, Kind]:
         if not self._folders and self._root != ".":
@@ -74,9 +84,12 @@ class CommitTree(Layout):
 
 
 class Repository(Source):
-    def __init__(self, root: str, timeout: float) -> None:
+    has_commits = True
+
+    def __init__(self, root: str, timeout: float, signers: Signers | None) -> None:
         self._root = root
         self._git = GitRunner(timeout)
+        self._signers = signers
         self._tree: CommitTree | None = None
 
     @abstractmethod
@@ -89,17 +102,28 @@ class Repository(Source):
             self._tree = CommitTree(self._git, commit, self._root)
         return self._tree
 
-    def earlier(self) -> Iterator[CommitTree]:
-        if self._tree and (tip := self._tree.commit):
-            commits = self._git.text("rev-list", "--first-parent", f"--max-count={limits.FALLBACK_COMMITS}", tip, "--")
-            for commit in commits.split()[1:]:
-                yield CommitTree(self._git, commit, self._root)
+    def lineage(self) -> list[str]:
+        if not (self._tree and (tip := self._tree.commit)):
+            return []
+        return self._git.text("rev-list", "--first-parent", f"--max-count={limits.FALLBACK_COMMITS}", tip, "--").split()
+
+    def at(self, commit: str) -> CommitTree | None:
+        return CommitTree(self._git, commit, self._root) if self._find(commit) else None
+
+    def tagged(self, tag: str) -> str | None:
+        return self._find(f"refs/tags/{tag}")
+
+    def objection(self, tree: Tree) -> Diagnostic | None:
+        return self._signers.objection(self._git, str(tree.commit)) if self._signers else None
 
     def folder_in_repository(self) -> str:
         return self._root
 
-    def close(self) -> None:
-        self._git.close()
+    def interrupt(self) -> None:
+        self._git.interrupt()
+
+    def carry_on(self) -> None:
+        self._git.carry_on()
 
     def _commit_of(self, ref: str) -> str:
         if (commit := self._find(ref)) is None:

@@ -5,6 +5,7 @@ import json
 import httpx2
 
 from reconciler.controller.outcome import Outcome
+from reconciler.model.diagnostics import Diagnostic
 from tests.support.clients import post
 from tests.support.repo import server, tool, write
 from tests.support.serving import run
@@ -57,6 +58,8 @@ def test_a_remote_that_goes_away_changes_nothing_that_is_live(repo, serve):
 
 
 def test_back_off_starts_short_and_is_bounded():
-    delays = [Outcome().delay(10, failures) for failures in (1, 3, 5, 10_000)]
+    down = Outcome(failure=Diagnostic(".", 1, 1, "unreachable", "down"))
+    delays = [down.delay("unreachable", 10, failures) for failures in (1, 3, 5, 10_000)]
     assert all(0.8 <= delay / expected <= 1.2 for delay, expected in zip(delays, (1, 4, 16, 60), strict=True))
-    assert Outcome("abc").delay(10, 0) == 10
+    assert len({down.delay("unreachable", 10, 5) for _ in range(20)}) > 1
+    assert Outcome().delay("synced", 10, 0) == 10

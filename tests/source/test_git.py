@@ -1,22 +1,13 @@
-"""Refs, remotes and the cache."""
+"""Refs, and the kinds of repository."""
 
-import shutil
-import socket
+import os
+import subprocess
 
 import pytest
 
 from reconciler.manifest.build import Builder, Settings
 from reconciler.model.errors import Unreachable, UserError
-from reconciler.source import open_source
 from tests.support.repo import Repo, server, write
-
-
-@pytest.fixture
-def source(tmp_path):
-    def opened(location, ref=None, path=".", timeout=60):
-        return open_source(str(location), ref=ref, path=path, state_dir=tmp_path / "state", git_timeout=timeout)
-
-    return opened
 
 
 @pytest.fixture(params=["local", "bare", "url"])
@@ -58,6 +49,25 @@ def test_a_force_push_is_followed_and_an_idle_read_gives_the_same_tree(repo, sou
     assert opened.read().commit == first
 
 
+def test_a_tag_that_moves_is_followed_and_peeled(repo, source, published):
+    opened = None
+    for _ in range(2):
+        commit = repo.commit()
+        repo.git("tag", "--force", "--annotate", "--message", "Live", "live")
+        location = published()
+        opened = opened or source(location, "live")
+        assert (opened.read().commit, opened.tagged("live"), opened.tagged("nope")) == (commit, commit, None)
+
+
+def test_a_repository_of_another_user_s_is_read(repo, source, published):
+    if os.getuid():
+        pytest.skip("needs root, to give files away")
+    commit = repo.commit({"s.yaml": server()})
+    location = published()
+    subprocess.run(["chown", "-R", "nobody", *repo.path.parent.glob("*")], check=True)
+    assert Builder(Settings()).build(source(location, "main").read()).snapshot.revision == commit
+
+
 def test_a_missing_or_ambiguous_ref_is_not_guessed(repo, source, published):
     repo.commit()
     repo.git("branch", "both")
@@ -86,40 +96,11 @@ def test_the_user_s_repository_is_never_written_to(repo, source):
     assert state() == before
 
 
-def test_a_deleted_cache_is_fetched_again(repo, source, tmp_path):
-    repo.commit()
-    opened = source(repo.path.as_uri())
-    opened.read()
-    shutil.rmtree(tmp_path / "state")
-    assert repo.commit({"s.yaml": server()}) == opened.read().commit
-
-
-def test_a_fetch_that_was_killed_does_not_block_the_next(repo, source, tmp_path):
-    repo.commit()
-    source(repo.path.as_uri()).read()
-    (cache,) = (head.parent for head in tmp_path.glob("state/git/*/HEAD"))
-    write(cache, {"shallow.lock": "", "refs/reconciler/tip.lock": ""})
-    assert repo.commit() == source(repo.path.as_uri()).read().commit
-
-
 def test_sha256_repositories(tmp_path, source):
     repo = Repo(tmp_path / "new", "--object-format=sha256")
     commit = repo.commit({"s.yaml": server()})
     for opened in (source(repo.path, "HEAD"), source(repo.path.as_uri())):
         assert Builder(Settings()).build(opened.read()).snapshot.revision == commit
-
-
-def test_a_silent_remote_meets_its_deadline(source):
-    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Unreachable, match="--git-timeout"):
-        source(f"http://127.0.0.1:{silent.getsockname()[1]}/r.git", timeout=0.3).read()
-
-
-def test_a_token_in_the_url_is_not_shown(source, backend):
-    backend.routes["/r.git/info/refs"] = lambda _: (500, b"")
-    opened = source(backend.url.replace("//", "//user:hunter2@") + "/r.git")
-    with pytest.raises(Unreachable, match="500") as caught:
-        opened.read()
-    assert "hunter2" not in f"{caught.value} {opened.name}"
 
 
 @pytest.mark.parametrize(
@@ -129,6 +110,10 @@ def test_a_token_in_the_url_is_not_shown(source, backend):
         ("ext::true", {}, "neither"),
         ("git://127.0.0.1/r.git", {}, "neither"),
         ("-oOption=x:y", {}, "neither"),
+        ("ssh://-oOption=x/r.git", {}, "no valid host"),
+        ("https://me:a/b@127.0.0.1/r.git", {}, "percent-encoded"),
+        ("https://me:a%0Ahost=b@127.0.0.1/r.git", {}, "percent-encoded"),
+        ("ssh://me:secret@127.0.0.1/r.git", {}, "--ssh-key-file"),
         (__file__, {}, "is a file"),
         (None, {"ref": "--all"}, "not a branch"),
         (None, {"ref": "HEAD"}, "in a git repository"),

@@ -12,6 +12,7 @@ import httpx2
 import pytest
 
 from tests.support.outside import program
+from tests.support.remote import new_key
 from tests.support.serving import PATIENCE, Lines
 
 PASSWORD = "for-tests-only"
@@ -22,13 +23,19 @@ WORK_PATH = {home}
 HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
 ROOT_URL = http://127.0.0.1:{port}/
-DISABLE_SSH = true
+START_SSH_SERVER = true
+SSH_LISTEN_HOST = 127.0.0.1
+SSH_PORT = {ssh_port}
+BUILTIN_SSH_SERVER_USER = git
+SSH_SERVER_HOST_KEYS = {home}/host_key
 OFFLINE_MODE = true
 [database]
 DB_TYPE = sqlite3
 [security]
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2
+[webhook]
+ALLOWED_HOST_LIST = loopback
 [cron]
 ENABLED = false
 [cron.update_checker]
@@ -38,13 +45,14 @@ ENABLED = false
 
 class Gitea:
     def __init__(self, home):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
+        with socket.create_server(("127.0.0.1", 0)) as free, socket.create_server(("127.0.0.1", 0)) as other:
+            port, self.ssh_port = free.getsockname()[1], other.getsockname()[1]
+        self.host_key = new_key(home / "host_key")
         self.url = f"http://127.0.0.1:{port}"
         self.api = f"{self.url}/api/v1"
         user = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")  # It refuses to run as root.
-        (home / "app.ini").write_text(_CONFIG.format(user=user.pw_name, home=home, port=port))
-        for path in (home, home / "app.ini"):
+        (home / "app.ini").write_text(_CONFIG.format(user=user.pw_name, home=home, port=port, ssh_port=self.ssh_port))
+        for path in (home, *home.iterdir()):
             shutil.chown(path, user.pw_uid)
         self._command = [program("gitea"), "--work-path", home, "--config", home / "app.ini"]
         environment = {"PATH": os.environ["PATH"], "HOME": str(home), "USER": user.pw_name}
@@ -80,9 +88,9 @@ class Gitea:
         body = {"Text": text, "Mode": "comment", "Context": f"/{repo}"}
         return httpx2.post(f"{self.api}/markdown", json=body, auth=("ada", PASSWORD)).raise_for_status().text
 
-    def remote(self, name):
+    def remote(self, name, **settings):
         """The URL of a new repository of ada's, to be pushed to by force. An empty one would be slow to see a push."""
-        self.call("POST", "/user/repos", name=name, auto_init=True)
+        self.call("POST", "/user/repos", name=name, auto_init=True, **settings)
         return f"{self.url.replace('//', f'//ada:{PASSWORD}@')}/ada/{name}.git"
 
 

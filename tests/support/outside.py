@@ -11,20 +11,20 @@ from tests.support.repo import PROJECT
 NODE = PROJECT / "tests" / "node"
 
 
-def _lacking(reason):
+def lacking(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def program(*names):
-    return next(filter(None, map(shutil.which, names)), None) or _lacking(f"needs {names[0]} on PATH")
+    return next(filter(None, map(shutil.which, names)), None) or lacking(f"needs {names[0]} on PATH")
 
 
 def node(major=20):
     if not (NODE / "node_modules").is_dir():
-        _lacking("needs the npm packages in tests/node, which `make test` installs")
+        lacking("needs the npm packages in tests/node, which `make test` installs")
     path = program("node")
     if int(subprocess.check_output([path, "--version"], text=True)[1:].split(".")[0]) < major:
-        _lacking(f"needs Node {major} or later")
+        lacking(f"needs Node {major} or later")
     return path
 
 

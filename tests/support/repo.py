@@ -63,8 +63,9 @@ class Repo:
         command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", "-C", self.path, *arguments]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
 
-    def commit(self, files=None):
+    def commit(self, files=None, message="Change", key=None):
         write(self.path, files or {})
         self.git("add", "--all")
-        self.git("commit", "--quiet", "--allow-empty", "--message", "Change")
+        signing = [f"--gpg-sign={key}"] if key else []
+        self.git("-c", "gpg.format=ssh", "commit", "--quiet", "--allow-empty", "--message", message, *signing)
         return self.git("rev-parse", "HEAD")

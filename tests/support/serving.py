@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -67,6 +68,7 @@ class Serving:
         )
         self.out = Lines(self.process.stdout)
         self.log = Lines(self.process.stderr, json_line)
+        self._exit_status = 0
 
     def __enter__(self):
         try:
@@ -80,10 +82,15 @@ class Serving:
             raise
         return self
 
+    def kill(self):
+        self._exit_status = -signal.SIGKILL
+        self.process.kill()
+        self.process.wait(PATIENCE)
+
     def __exit__(self, *_):
         self.process.terminate()
         try:
-            assert self.process.wait(PATIENCE) == 0
+            assert self.process.wait(PATIENCE) == self._exit_status
         finally:
             self.process.kill()
         self.log.reader.join()
@@ -95,6 +102,21 @@ class Serving:
     def status(self):
         return httpx2.get(f"{self.admin}/status").json()
 
+    def order(self, command, **body):
+        """The status that the admin port answers a command with."""
+        reply = httpx2.post(f"{self.admin}/{command}", json=body or None, timeout=PATIENCE)
+        assert reply.status_code == 200, reply.text
+        return reply.json()
+
+    def metrics(self):
+        """By the sample as Prometheus writes it, less the common prefix."""
+        lines = httpx2.get(f"{self.admin}/metrics").text.splitlines()
+        samples = (line.removeprefix("reconciler_").rpartition(" ") for line in lines if line[0] != "#")
+        return {name: float(value) for name, _, value in samples}
+
+    def logged(self, event):
+        return self.log.wait(lambda line: line["event"] == event)
+
     def applied(self, commit):
         return self.log.wait(lambda line: line["event"] == "revision applied" and commit.startswith(line["revision"]))
 
@@ -103,7 +125,7 @@ class Serving:
 
     def connected(self):
         """Waits until each upstream's lists are being served."""
-        self.log.wait(lambda line: line["event"] == "ready")
+        self.logged("ready")
         return self
 
     def after(self, action, event="revision applied"):

@@ -1,0 +1,39 @@
+"""The commands that talk to a running server. Each prints its status."""
+
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import admin, options
+from reconciler.cli.options import Format
+
+
+def status(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+    """Show what a running server is serving, and why. Exit 1 unless it is synced."""
+    raise typer.Exit(0 if admin.ask(admin_url, "status", output)["state"] == "synced" else 1)
+
+
+def sync(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+    """Have a running server look at its source now, and wait for the result."""
+    admin.ask(admin_url, "sync", output, {})
+
+
+def rollback(
+    revision: Annotated[
+        str | None, typer.Argument(metavar="[REVISION]", help="A commit id or a tag. Default: the previous revision.")
+    ] = None,
+    admin_url: admin.Url = admin.DEFAULT_URL,
+    output: options.Output = Format.text,
+) -> None:
+    """Serve an earlier revision, and hold it until resume or a newer commit."""
+    admin.ask(admin_url, "rollback", output, {"revision": revision})
+
+
+def suspend(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+    """Keep what is live, and apply no commit until resume."""
+    admin.ask(admin_url, "suspend", output, {})
+
+
+def resume(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+    """Follow the source again, after suspend or rollback."""
+    admin.ask(admin_url, "resume", output, {})

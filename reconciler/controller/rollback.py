@@ -1,0 +1,60 @@
+"""Where a rollback may go: to what has been live, or to the tip's own history. Never to an unmerged commit."""
+
+from collections.abc import Iterable, Iterator
+
+from reconciler.model import limits
+from reconciler.model.errors import UserError
+from reconciler.model.status import Status
+from reconciler.model.tree import Tree
+from reconciler.source import Source, check_ref
+
+NOTHING_EARLIER = "there is no earlier revision to roll back to"
+
+_SHORTEST_ID = 4
+
+
+def targets(source: Source, status: Status, name: str | None) -> Iterator[Tree]:
+    """The first of these that is valid is the one. The remote is asked only if what is at hand will not do."""
+    if not source.has_commits:
+        raise UserError("a folder has no earlier revisions; undo the edit, or serve commits with --ref")
+    if not status.ready:
+        raise UserError("nothing is live, so there is nothing to roll back")
+    if name is None and len(status.trail) == 1:
+        lineage = _lineage(source)
+        if status.live.revision in lineage:
+            yield from filter(None, map(source.at, lineage[lineage.index(status.live.revision) + 1 :]))
+        return
+    commit = status.trail[-2] if name is None else _named(source, status, name)
+    if (tree := locate(source, commit)) is None:
+        raise UserError(f"{commit[:12]} is no longer in the source; name another revision, or use git revert")
+    yield tree
+
+
+def locate(source: Source, commit: str) -> Tree | None:
+    return source.at(commit) or (source.at(commit) if commit in _lineage(source) else None)
+
+
+def _named(source: Source, status: Status, name: str) -> str:
+    check_ref("the revision", name)
+    served = {*status.trail, *(str(e.revision) for e in status.history if e.outcome in ("applied", "pinned"))}
+    if commit := _by_id(name, served):
+        return commit
+    known = {*served, *_lineage(source)}
+    if (commit := _by_id(name, known) or source.tagged(name.removeprefix("refs/tags/"))) and commit in known:
+        return commit
+    raise UserError(
+        f"{name!r} is not the id or tag of a revision that has been live, nor of one of the last "
+        f"{limits.FALLBACK_COMMITS} first-parent commits; use git revert"
+    )
+
+
+def _by_id(name: str, commits: Iterable[str]) -> str | None:
+    found = [commit for commit in commits if commit.startswith(name.lower()) and len(name) >= _SHORTEST_ID]
+    if len(found) > 1:
+        raise UserError(f"several commits start with {name}; give more of the id")
+    return found[0] if found else None
+
+
+def _lineage(source: Source) -> list[str]:
+    source.read()
+    return source.lineage()

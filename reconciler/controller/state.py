@@ -1,0 +1,82 @@
+"""The state folder: its format, and what to use when it cannot be."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+from filelock import FileLock
+
+log = structlog.get_logger()
+
+FORMAT = 1
+LOCK_SECONDS = 10
+_FORMAT_FILE = "state-format"
+
+
+@dataclass(frozen=True)
+class StateFolder:
+    path: Path
+    stands_in_for: str | None = None
+    """If this is a temporary one, what is wrong with the real one."""
+
+    def claim(self) -> None:
+        """Before each write: a newer release may have started beside this one. Raises OSError."""
+        if self._format() != FORMAT:
+            self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+            with FileLock(self.path / f"{_FORMAT_FILE}.lock", LOCK_SECONDS):
+                if (found := self._format()) != FORMAT:
+                    if found == 0:
+                        warn_of_damage(self.path / _FORMAT_FILE, "it is not a number")
+                    write_atomically(self.path / _FORMAT_FILE, f"{FORMAT}\n")
+
+    def _format(self) -> int | None:
+        """None in a new folder, and in one from before there were formats, which holds only `git`."""
+        try:
+            found = int((self.path / _FORMAT_FILE).read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            return 0
+        if found > FORMAT:
+            raise OSError(f"it has format {found}, from a newer release, and is left as it is")
+        return found
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[StateFolder]:
+    """Losing the state costs less than not serving, so a folder that cannot be used gives way to a temporary one."""
+    folder = StateFolder(path.absolute())
+    try:
+        folder.claim()
+        closed = [each for each in (path, path / "git", path / "served") if each.exists() and not _is_open(each)]
+        problem = f"{closed[0]} is not a folder that this user may write to" if closed else None
+    except OSError as error:
+        problem = str(error)
+    if problem is None:
+        yield folder
+        return
+    with tempfile.TemporaryDirectory(prefix="reconciler-", ignore_cleanup_errors=True) as scratch:
+        yield StateFolder(Path(scratch), f"cannot use the state folder {path} ({problem})")
+
+
+def write_atomically(path: Path, text: str, *, durably: bool = True) -> None:
+    """Under a lock, so the draft can have one name, and a kill leaves no more than one behind."""
+    draft = path.with_name(".draft")
+    with draft.open("w", encoding="utf-8") as file:
+        file.write(text)
+        if durably:
+            file.flush()
+            os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def warn_of_damage(path: Path, reason: object) -> None:
+    log.warning("the state folder is damaged, and will be rebuilt", file=str(path), reason=str(reason).splitlines()[0])
+
+
+def _is_open(path: Path) -> bool:
+    return path.is_dir() and os.access(path, os.R_OK | os.W_OK | os.X_OK)

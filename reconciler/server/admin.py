@@ -1,0 +1,101 @@
+"""The admin port: the status, its page, the metrics, and an operator's commands."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Callable, Coroutine
+from functools import partial
+from typing import Any, Protocol
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from reconciler.model.errors import Unreachable, UserError
+from reconciler.model.status import Status
+from reconciler.server import page
+from reconciler.server.access import Access, is_forwarded, not_allowed, refusal
+from reconciler.server.body import body_of, too_large
+from reconciler.server.metrics import CONTENT_TYPE, Metrics
+
+_FRESH = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_ROUTES = "This is the admin port. It has GET /, /status and /metrics, and POST /sync, /rollback, /suspend and /resume."
+
+
+class Controls(Protocol):
+    """Each command returns once it has taken effect."""
+
+    metrics: Metrics
+
+    async def status(self) -> Status: ...
+    async def sync(self) -> None: ...
+    async def suspend(self) -> None: ...
+    async def resume(self) -> None: ...
+    async def roll_back(self, revision: str | None) -> None: ...
+
+
+class Admin:
+    def __init__(self, controls: Controls, access: Access, stop: asyncio.Event, *, on_loopback: bool) -> None:
+        self._controls = controls
+        self._access = access
+        self._stop = stop
+        self._on_loopback = on_loopback
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with contextlib.suppress(ClientDisconnect):
+            await (await self._route(Request(scope, receive)))(scope, receive, send)
+
+    async def _route(self, request: Request) -> Response:
+        path = request.scope["path"]
+        if path != "/metrics":
+            if refused := await self._access.check_headers(request):
+                return refused
+            if not self._on_loopback or is_forwarded(request):
+                return refusal(403, "access_denied", "Beyond loopback, this port serves only /metrics.")
+        if path in ("/", "/status", "/metrics"):
+            return await self._show(path) if request.method in ("GET", "HEAD") else not_allowed("GET", "HEAD")
+        if path in ("/sync", "/suspend", "/resume", "/rollback"):
+            return await self._command(path, request) if request.method == "POST" else not_allowed("POST")
+        return refusal(404, "not_found", _ROUTES)
+
+    async def _show(self, path: str) -> Response:
+        status = await self._controls.status()
+        if path == "/metrics":
+            return Response(self._controls.metrics.scrape(status), 200, _FRESH, CONTENT_TYPE)
+        if path == "/":
+            return Response(await asyncio.to_thread(page.render, status), 200, _FRESH | page.HEADERS, "text/html")
+        return Response(json.dumps(status.to_json()), 200, _FRESH, "application/json")
+
+    async def _command(self, path: str, request: Request) -> Response:
+        if "origin" in request.headers:  # Even a page on loopback, which may be a widget.
+            return refusal(403, "invalid_origin", "A web page cannot give commands.")
+        if (body := await body_of(request)) is None:
+            return too_large()
+        controls = self._controls
+        plain = {"/sync": controls.sync, "/suspend": controls.suspend, "/resume": controls.resume}
+        # A misspelt revision must not be taken for none, which means the previous one.
+        match _arguments(request, body):
+            case {**given} if not given:
+                return await self._run(plain.get(path) or partial(controls.roll_back, None))
+            case {"revision": str() | None as revision, **rest} if path == "/rollback" and not rest:
+                return await self._run(partial(controls.roll_back, revision))
+        return refusal(400, "invalid_request", 'Only /rollback takes anything: the JSON body {"revision": "…"}.')
+
+    async def _run(self, command: Callable[[], Coroutine[Any, Any, None]]) -> Response:
+        running, stopping = asyncio.create_task(command()), asyncio.create_task(self._stop.wait())
+        await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if running.cancel():  # It may be waiting on a silent remote, which must not hold up the exit.
+            return refusal(503, "unavailable", "This server is stopping.")
+        try:
+            running.result()
+        except UserError as error:
+            return refusal(*((503, "unreachable") if isinstance(error, Unreachable) else (409, "refused")), str(error))
+        return await self._show("/status")
+
+
+def _arguments(request: Request, body: bytes) -> object:
+    try:
+        return {**request.query_params, **json.loads(body or "{}")}
+    except (ValueError, TypeError, RecursionError):
+        return None

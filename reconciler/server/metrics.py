@@ -1,0 +1,78 @@
+"""Prometheus metrics. What the status already holds is read from it at each scrape, and so goes with its server."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+
+from reconciler.model.status import State, Status
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+_STATES = get_args(State)
+_SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = own = CollectorRegistry()  # An embedding program's is not ours to add to.
+        ProcessCollector(registry=own)
+        self._passes = Counter("reconciler_passes", "Passes, by how they ended.", ["outcome"], registry=own)
+        self._seconds = Histogram("reconciler_pass_duration_seconds", "Of each pass.", buckets=_SECONDS, registry=own)
+        self._success = Gauge(
+            "reconciler_last_success_timestamp_seconds", "When a pass last ended synced.", registry=own
+        )
+        self._webhooks = Counter("reconciler_webhooks", "Deliveries, accepted or refused.", ["outcome"], registry=own)
+        for state in _STATES[1:]:  # A series that first appears at 1 shows no increase.
+            self._passes.labels(state)
+        for outcome in ("accepted", "refused"):
+            self._webhooks.labels(outcome)
+
+    def count_pass(self, outcome: State, seconds: float) -> None:
+        self._passes.labels(outcome).inc()
+        self._seconds.observe(seconds)
+        if outcome == "synced":
+            self._success.set_to_current_time()
+
+    def count_webhook(self, is_accepted: bool) -> None:
+        self._webhooks.labels("accepted" if is_accepted else "refused").inc()
+
+    def scrape(self, status: Status) -> bytes:
+        return generate_latest(self._registry) + generate_latest(_Current(status))
+
+
+@dataclass(frozen=True)
+class _Current:
+    status: Status
+
+    def collect(self) -> Iterator[Metric]:
+        status, by_upstream = self.status, ("server", "upstream")
+        upstreams = {(server, each.id): each for server, own in status.upstreams.items() for each in own}
+        unsaved = any(each.code == "state-not-saved" for each in status.diagnostics)
+        yield _gauge("ready", "1 once a revision is live.", (), {(): status.ready})
+        yield _gauge("stalled", "1 while the tip cannot be served.", (), {(): status.state == "stalled"})
+        yield _gauge("state", "1 for the current state.", ("state",), {(s,): s == status.state for s in _STATES})
+        yield _gauge("state_saved", "0 while the state folder cannot be written.", (), {(): not unsaved})
+        yield _gauge(
+            "revision_info", "What is live.", ("revision",), {(status.live.revision,): 1} if status.ready else {}
+        )
+        yield _gauge("upstream_connected", "1 if it is.", by_upstream, {k: u.connected for k, u in upstreams.items()})
+        yield _gauge(
+            "drift", "Differences from git's pins.", by_upstream, {k: len(u.drift) for k, u in upstreams.items()}
+        )
+        listeners = {(server,): audience.listeners for server, audience in status.audiences.items()}
+        yield _gauge("listeners", "Handshake sessions and listen streams.", ("server",), listeners)
+        sent = CounterMetricFamily("reconciler_notifications", "Sent to listeners.", labels=("server", "kind"))
+        for server, audience in status.audiences.items():
+            for kind, number in audience.notifications.items():
+                sent.add_metric((server, kind), number)
+        yield sent
+
+
+def _gauge(name: str, meaning: str, labels: tuple[str, ...], values: Mapping[Any, int]) -> Metric:
+    family = GaugeMetricFamily(f"reconciler_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        family.add_metric(key, value)
+    return family

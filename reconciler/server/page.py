@@ -1,0 +1,66 @@
+"""The status as a page. It has no script, and loads nothing."""
+
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING
+
+from reconciler.model.backend import Forward, Http, Python, Returns
+from reconciler.model.snapshot import Server, Tool, Widget, unversioned
+from reconciler.model.status import Status
+from reconciler.model.values import count, elapsed
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'"
+}
+
+_MOST_ROWS = 100
+_BACKENDS: dict[type, str] = {Returns: "returns", Http: "http", Python: "python"}
+
+
+def render(status: Status) -> bytes:
+    return _template().render(status=status, most=_MOST_ROWS).encode(errors="replace")
+
+
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, StrictUndefined
+
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(
+        ago=_ago,
+        backend=_backend,
+        counted=count,
+        elapsed=elapsed,
+        size=_size,
+        unversioned=unversioned,
+        widgets=_widgets,
+    )
+    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+
+
+def _backend(tool: Tool) -> str:
+    return (
+        f"upstream {tool.backend.upstream}"
+        if isinstance(tool.backend, Forward)
+        else _BACKENDS.get(type(tool.backend), "")
+    )
+
+
+def _widgets(server: Server) -> list[Widget]:
+    return [item for item in server.listed("resources") if isinstance(item, Widget)]
+
+
+def _ago(at: str) -> str:
+    seconds = (datetime.now(UTC) - datetime.fromisoformat(at)).total_seconds()
+    for unit, length in (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1)):
+        if seconds >= length:
+            return f"{count(int(seconds // length), unit)} ago"
+    return "just now"
+
+
+def _size(size: int) -> str:
+    return count(size, "byte") if size < 10_000 else f"{size // 1000:,} kB"

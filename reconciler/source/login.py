@@ -1,0 +1,159 @@
+"""Proving who we are to a remote, with no credential in an argument, a file or a message."""
+
+import os
+import re
+import shlex
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from reconciler.model.errors import Unreachable, UserError
+from reconciler.model.options import bytes_in, token_in
+
+_DEFAULT_USER = "x-access-token"  # GitHub's name for it. GitLab and Gitea take any.
+# `printf` is built into the shell, so the password is no process's argument. A user with no password is either
+# someone that the user's own helpers know, or a token. Those helpers are only asked: told, they would store it.
+_HELPER = """!f() {
+  test "$1" = get || return 0
+  test -z "$RECONCILER_GIT_PASSWORD" && (unset GIT_CONFIG_PARAMETERS; git credential fill 2>/dev/null) && return
+  printf 'password=%s\\n' "$RECONCILER_GIT_PASSWORD"
+}; f"""
+_TOKEN_REMEDIES = dict.fromkeys(
+    ("Authentication failed", "could not read Username", "error: 403"),
+    "give a token that may read it, in --git-token-file",
+)
+_SSH_REMEDIES = {
+    "Host key verification failed": "give the host's key in --known-hosts-file",
+    "Permission denied": "give a key that may read it, without a passphrase, in --ssh-key-file",
+}
+
+
+@dataclass(frozen=True)
+class Login:
+    """What one git command is given."""
+
+    options: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    secrets: Sequence[str] = ()
+    remedies: Mapping[str, str] = field(default_factory=dict)
+    """By a phrase in git's error."""
+
+
+NO_LOGIN = Login()
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """The files are read for each command, so they may rotate."""
+
+    token_file: Path | None = None
+    ssh_key_file: Path | None = None
+    known_hosts_file: Path | None = None
+
+    def refuse_unused(self, protocol: str | None) -> None:
+        for flag, given, needed in (
+            ("--git-token-file", self.token_file, "http"),
+            ("--ssh-key-file", self.ssh_key_file, "ssh"),
+            ("--known-hosts-file", self.known_hosts_file, "ssh"),
+        ):
+            if given and protocol != needed:
+                kind = "an https or http URL" if needed == "http" else "an ssh URL, or user@host:path"
+                raise UserError(f"{flag} has no use unless the source is {kind}")
+
+
+NO_CREDENTIALS = Credentials()
+
+
+class Remote:
+    url: str
+    """Without credentials."""
+
+    def __init__(self, location: str, credentials: Credentials) -> None:
+        scheme, is_url, _ = location.partition("://")
+        self.protocol = scheme.removesuffix("s") if is_url else "ssh"
+        self.url = without_credentials(location)
+        self._credentials = credentials
+        self._user, self._password = _user_and_password(location, self.protocol) if is_url else (None, None)
+        if self._password and credentials.token_file:
+            raise UserError("the URL has a password, and --git-token-file gives another; leave it out of the URL")
+        credentials.refuse_unused(self.protocol)
+        self.login()  # So that a file that cannot be used is refused at the start.
+
+    def login(self) -> Login:
+        try:
+            return {"http": self._over_http, "ssh": self._over_ssh}.get(self.protocol, Login)()
+        except UserError as error:  # The file may be in the middle of being replaced.
+            raise Unreachable(str(error)) from None
+
+    def _over_http(self) -> Login:
+        """A helper and not a header, since git would send a header on to wherever the remote redirects."""
+        password = token_in("--git-token-file", self._credentials.token_file) or self._password or ""
+        if not (password or self._user):
+            return Login(remedies=_TOKEN_REMEDIES)
+        user = self._user or _DEFAULT_USER
+        site = "credential.{0.scheme}://{0.netloc}".format(urlsplit(self.url))
+        settings = ("credential.helper=", f"{site}.helper={_HELPER}", "http.proactiveAuth=basic")
+        return Login(
+            (*configured(*settings), f"--config-env={site}.username=RECONCILER_GIT_USER"),
+            {"RECONCILER_GIT_USER": user, "RECONCILER_GIT_PASSWORD": password},
+            (password or user, b64encode(f"{user}:{password}".encode()).decode()),
+            _TOKEN_REMEDIES,
+        )
+
+    def _over_ssh(self) -> Login:
+        key, hosts = self._credentials.ssh_key_file, self._credentials.known_hosts_file
+        if not (key or hosts):  # The user's own ssh settings. With no terminal, ssh cannot ask about a new host.
+            return Login(environment={"SSH_ASKPASS_REQUIRE": "never"}, remedies=_SSH_REMEDIES)
+        options = ["BatchMode=yes", "StrictHostKeyChecking=yes", "UpdateHostKeys=no", "ControlPath=none"]
+        if key:
+            _check_key(key)
+            options += [f"IdentityFile={_for_ssh(key)}", "IdentitiesOnly=yes", "IdentityAgent=none"]
+        if hosts:
+            if bytes_in("--known-hosts-file", hosts).startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff")):
+                raise UserError(f"--known-hosts-file {hosts} has a byte order mark; save it as plain UTF-8")
+            options += [f"UserKnownHostsFile={_for_ssh(hosts)}", "GlobalKnownHostsFile=/dev/null"]
+        command = shlex.join(["ssh", *(f"-o{option}" for option in options)])
+        return Login(environment={"GIT_SSH_COMMAND": command}, remedies=_SSH_REMEDIES)
+
+
+def configured(*settings: str) -> list[str]:
+    return [word for setting in settings for word in ("-c", setting)]
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
+
+
+def _user_and_password(location: str, protocol: str) -> tuple[str | None, str | None]:
+    try:
+        url = urlsplit(location)
+        user, password = (part and unquote(part) for part in (url.username, url.password))
+        is_plain = url.port != 0 and f"{user}{password}".isprintable() and " " not in url.netloc
+    except ValueError:
+        is_plain = False
+    if not is_plain or url.netloc.rpartition("@")[2].startswith("-") or url.netloc.startswith("-"):
+        raise UserError("the source's URL has no valid host and port; a password in it must be percent-encoded")
+    if password and protocol != "http":
+        raise UserError("only an https or http URL can hold a password; for ssh, give --ssh-key-file")
+    return user, password
+
+
+def _check_key(file: Path) -> None:
+    """All that ssh says of these is "error in libcrypto" or "Permission denied"."""
+    data, stat = bytes_in("--ssh-key-file", file), file.stat()
+    for is_wrong, problem in (
+        (b"PRIVATE KEY-----" not in data, "is not a private key in UTF-8; give the file without .pub"),
+        (not data.startswith(b"-----"), "has something before its first line, such as a byte order mark; remove it"),
+        (b"\r" in data, "has Windows line ends; save it with LF"),
+        (not data.endswith(b"\n"), "lacks the line end after its last line; add one"),
+        (stat.st_uid == os.getuid() and stat.st_mode & 0o077, "is open to other users; chmod 600 it"),
+    ):
+        if is_wrong:
+            raise UserError(f"--ssh-key-file {file} {problem}")
+
+
+def _for_ssh(path: Path) -> str:
+    """As the value of an option, which ssh would split at spaces and expand at %."""
+    return '"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", str(path.absolute())).replace("%", "%%"))

@@ -1,0 +1,39 @@
+"""Whether a commit has the SSH signature of someone who is trusted."""
+
+import re
+from pathlib import Path
+
+from reconciler.model.diagnostics import Diagnostic
+from reconciler.model.errors import UserError
+from reconciler.model.options import text_in
+from reconciler.source.command import GitRunner
+from reconciler.source.login import configured
+
+_FLAG = "--allowed-signers"
+_ENTRY = re.compile(r"(?!ssh-\S+\s+AAAA)\S.*\s(ssh|ecdsa|sk)-\S+\s+AAAA[\w+/=]+(\s.*)?")
+# A PGP or X.509 signature would be judged by the user's keyring, and not by the file.
+_SSH_ALONE = ("gpg.ssh.program=ssh-keygen", "gpg.openpgp.program=false", "gpg.x509.program=false")
+
+
+class Signers:
+    """The file is in the format of ssh-keygen's ALLOWED SIGNERS, and is read for each commit."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file.absolute()
+        for number, line in enumerate(map(str.strip, text_in(_FLAG, file).splitlines()), 1):
+            if line and not line.startswith("#") and not _ENTRY.fullmatch(line):
+                example = "ada@example.com ssh-ed25519 AAAA…"
+                raise UserError(f"{_FLAG} {file}:{number}: expected a name and then a public key, as in {example}")
+
+    def objection(self, git: GitRunner, commit: str) -> Diagnostic | None:
+        settings = configured(*_SSH_ALONE, "gpg.minTrustLevel=fully", f"gpg.ssh.allowedSignersFile={self._file}")
+        verdict = git.run(*settings, "verify-commit", commit, may_say_no=True)
+        if verdict.returncode == 0:
+            return None
+        headers = git.run("cat-file", "commit", commit).stdout.partition(b"\n\n")[0]
+        if re.search(rb"^gpgsig\S* -----BEGIN SSH SIGNATURE", headers, re.MULTILINE):
+            said = " ".join(verdict.stderr.decode(errors="replace").split())[:300]
+            why = f"has a signature that {_FLAG} does not vouch for ({said}); sign with a listed key, or list this one"
+        else:
+            why = "has no SSH signature; commit with -S and gpg.format=ssh"
+        return Diagnostic(".", 1, 1, "untrusted-commit", f"the commit {why}")

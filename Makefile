@@ -2,11 +2,13 @@
 # make test   run the tests; ARGS goes to pytest
 # make lint   ruff, mypy and import-linter
 # make bench  time a one-file commit among 10,000 tools
+# make soak   watch memory, descriptors, children and the cache over 1,000 commits
+# make faults put a running server through 500 seeded faults
 
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench soak faults
 
 run: .venv/.run
 	$(BIN)/reconciler serve manifests $(if $(REF),--ref $(REF)) $(ARGS)
@@ -22,6 +24,12 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m tests.benchmarks.commit $(ARGS)
+
+soak: .venv/.dev
+	$(BIN)/python -m tests.benchmarks.soak $(ARGS)
+
+faults: .venv/.dev
+	$(BIN)/pytest --capture=no --timeout=0 tests/promises/test_faults.py --faults=500 $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -15,6 +15,11 @@ settings.load_profile("seeded")
 pytest_plugins = ["tests.support.browser", "tests.support.remote", "tests.support.gitea", "tests.support.upstreams"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--faults", type=int, default=40, help="how many faults test_faults.py makes")
+    parser.addoption("--fault-seed", type=int, default=1)
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _own_environment(tmp_path_factory):
     """Neither the user's git configuration, nor their RECONCILER_ variables, nor CI's own forge reach a test."""

@@ -30,21 +30,27 @@ def host_script():
 
 
 @pytest.fixture
-def host(host_script):
-    """Serve with `--allowed-origin host.origin` to let it call."""
+def page():
     chromium = program("chromium", "chromium-browser", "google-chrome")
-    with Backend() as site, sync_playwright() as playwright:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
+        opened = browser.new_page(viewport={"width": 520, "height": 520})
+        errors = []
+        opened.on("pageerror", lambda error: errors.append(error.message))
+        yield opened
+        browser.close()
+    assert errors == []
+
+
+@pytest.fixture
+def host(host_script, page):
+    """Serve with `--allowed-origin host.origin` to let it call."""
+    with Backend() as site:
         site.routes["/"] = lambda _: (
             200,
             b'<body><script type="module" src="/host.js"></script>',
             {"Content-Type": "text/html"},
         )
         site.routes["/host.js"] = lambda _: (200, host_script, {"Content-Type": "text/javascript"})
-        browser = playwright.chromium.launch(executable_path=chromium, args=_QUIET)
-        page = browser.new_page(viewport={"width": 520, "height": 520})
-        errors = []
-        page.on("pageerror", lambda error: errors.append(error.message))
         page.goto(site.url)
         yield Host(page, site.url)
-        browser.close()
-    assert errors == []

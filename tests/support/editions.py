@@ -15,11 +15,19 @@ def edition(number, *, broken=False, padding=""):
     }
 
 
-def listed(url):
-    """The live edition, and its widget's URI."""
-    extra, main = post(url).json()["result"]["tools"]
+def edition_in(listing):
+    """With its widget's URI."""
+    extra, main = listing["tools"]
     assert extra["name"] == f"extra_{main['title']}"
     return int(main["title"]), main["_meta"]["ui"]["resourceUri"]
+
+
+def edition_of(widget):
+    return int(re.search(r"edition (\d+)", widget["contents"][0]["text"])[1])
+
+
+def listed(url):
+    return edition_in(post(url).json()["result"])
 
 
 def live(serving):
@@ -27,6 +35,4 @@ def live(serving):
 
 
 def shown(url, uri):
-    """The edition of the widget that this URI reads."""
-    (content,) = post(url, "resources/read", uri=uri).json()["result"]["contents"]
-    return int(re.search(r"edition (\d+)", content["text"])[1])
+    return edition_of(post(url, "resources/read", uri=uri).json()["result"])

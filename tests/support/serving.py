@@ -73,10 +73,7 @@ class Serving:
     def __enter__(self):
         try:
             self.log.wait(lambda line: line["event"] in ("revision applied", "revision rejected", "source unreachable"))
-            self.base, self.admin = (
-                re.search(r"http://[^/\s]+", self.out.wait(lambda line, word=word: line.startswith(word)))[0]
-                for word in ("Listening", "Status")
-            )
+            self.ports()
         except BaseException:
             self.process.kill()
             raise
@@ -86,6 +83,13 @@ class Serving:
         self._exit_status = -signal.SIGKILL
         self.process.kill()
         self.process.wait(PATIENCE)
+
+    def ports(self):
+        """Waits only until it is listening."""
+        self.base, self.admin = (
+            re.search(r"http://[^/\s]+", self.out.wait(lambda line, word=word: line.startswith(word)))[0]
+            for word in ("Listening", "Status")
+        )
 
     def __exit__(self, *_):
         self.process.terminate()

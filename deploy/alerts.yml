@@ -1,0 +1,57 @@
+# Prometheus rules for the reconciler's /metrics. docs/operating.md says what to do in each state.
+groups:
+  - name: reconciler
+    rules:
+      - alert: ReconcilerNotReady
+        expr: reconciler_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no revision to serve."
+      - alert: ReconcilerStalled
+        expr: reconciler_stalled == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot serve the newest commit. Its status names the file and line."
+      # By passes and not by state, so that it also covers a pinned server.
+      - alert: ReconcilerSourceUnreachable
+        expr: >-
+          increase(reconciler_passes_total{outcome="unreachable"}[15m]) > 0
+          unless ignoring (outcome)
+          sum without (outcome) (increase(reconciler_passes_total{outcome!="unreachable"}[15m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not read its source for 15 minutes."
+      # Widen the range if --interval is over 30 minutes.
+      - alert: ReconcilerLoopStuck
+        expr: increase(reconciler_pass_duration_seconds_count[1h]) == 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has finished no pass for an hour."
+      - alert: ReconcilerHeld
+        expr: reconciler_state{state=~"pinned|suspended"} == 1
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is still {{ $labels.state }}. Commit a fix, or resume."
+      - alert: ReconcilerStateNotSaved
+        expr: reconciler_state_saved == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its state folder."
+      - alert: ReconcilerUpstreamDown
+        expr: reconciler_upstream_connected == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the upstream {{ $labels.server }}/{{ $labels.upstream }}."
+      - alert: ReconcilerUpstreamDrifted
+        expr: reconciler_drift > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "The upstream {{ $labels.server }}/{{ $labels.upstream }} differs from git. Import it, and review."

@@ -1,0 +1,72 @@
+"""Who may use the admin port, and its page in a browser."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx2
+from playwright.sync_api import expect
+
+from tests.support.editions import edition
+from tests.support.repo import server, tool, write
+from tests.support.serving import PATIENCE, run
+
+MARKUP = '<img src=x onerror="document.title=1"><b>bold</b> {{ 7*7 }}'
+
+
+def test_only_metrics_are_served_from_outside_and_no_page_gives_commands(tmp_path, serve):
+    serving = serve(write(tmp_path, edition(1)))
+
+    def answer(method, path, **headers):
+        return httpx2.request(method, serving.admin + path, headers=headers).status_code
+
+    routes = [("GET", "/"), ("GET", "/status"), *(("POST", f"/{c}") for c in ("sync", "suspend", "resume", "rollback"))]
+    assert {answer(*route, Via="proxy") for route in routes} == {403}
+    assert {answer(*route, Host="evil.example") for route in routes} == {421}
+    assert answer("GET", "/metrics", Via="proxy", Host="10.0.0.7") == 200
+    assert (answer("POST", "/suspend", Origin="http://localhost:3000"), answer("GET", "/suspend")) == (403, 405)
+    assert serving.status()["state"] == "synced"
+
+
+def test_a_command_that_is_waiting_does_not_hold_up_the_exit(repo, git_server, serve):
+    repo.commit(edition(1))
+    serving = serve(git_server.remote, "--interval", "1h", "--git-timeout", "1h")
+    git_server.trouble = "silence"
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(run, "sync", "--admin-url", serving.admin)
+        assert git_server.arrived.acquire(timeout=PATIENCE)
+        serving.process.terminate()
+        assert (waiting.result().returncode, "stopping" in waiting.result().stderr) == (2, True)
+
+
+def test_the_page_shows_what_is_live_and_why_and_markup_stays_text(repo, upstream, serve, page):
+    tools = [tool("a", description=MARKUP, ui={"entry": "w.html"}), {"name": "gone", "upstream": "u"}]
+    tools += [tool(f"many_{number}") for number in range(110)]
+    shop = upstream("shop").start()
+    files = {"s.yaml": server(*tools, title=MARKUP, upstreams=[{"id": "u", "url": shop.url}]), "w.html": "<p>w</p>"}
+    good = repo.commit(files, MARKUP)
+    serving = serve(repo.path, "--ref", "HEAD").connected()
+    serving.rejected(
+        bad := repo.commit({"<i>.yaml": f"kind: Function\nname: b\nreturns: 1\n'{MARKUP}': 1\n"}, "Break it")
+    )
+    page.goto(serving.admin)
+
+    expect(page).to_have_title("stalled · reconciler")
+    for selector, texts in {
+        "#revisions": [MARKUP, good[:12], "Break it", bad[:12]],
+        "#diagnostics": ["<i>.yaml:4:1", "unknown-field", MARKUP],
+        "#server-shop": [MARKUP, "112 tools", "12 more tools", "ui://shop/w.html?v=", "connected", "gone is gone"],
+        "#history": [MARKUP, "+server shop", "rejected"],
+    }.items():
+        for text in texts:
+            expect(page.locator(selector)).to_contain_text(text)
+    expect(page.locator("img, b, i, script")).to_have_count(0)
+
+    serving.after(shop.kill, "upstream is down")
+    page.reload()
+    expect(page.locator("#server-shop .down")).to_be_visible()
+
+
+def test_the_page_before_anything_is_live(git_server, serve, page):
+    git_server.trouble = "error"
+    page.goto(serve(git_server.remote).admin)
+    for text in ("unreachable", "Nothing is live yet", git_server.remote):
+        expect(page.locator("header")).to_contain_text(text)

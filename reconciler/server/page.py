@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from reconciler.model.backend import Forward, Http, Python, Returns
-from reconciler.model.snapshot import Server, Tool, Widget, unversioned
+from reconciler.model.snapshot import Item, Server, Tool, unversioned
 from reconciler.model.status import Status
 from reconciler.model.values import count, elapsed
 
@@ -50,8 +50,9 @@ def _backend(tool: Tool) -> str:
     )
 
 
-def _widgets(server: Server) -> list[Widget]:
-    return [item for item in server.listed("resources") if isinstance(item, Widget)]
+def _widgets(server: Server) -> list[Item]:
+    """An upstream's too."""
+    return [item for item in server.listed("resources") if item.listing["uri"].startswith("ui://")]
 
 
 def _ago(at: str) -> str:

@@ -32,11 +32,11 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has finished no pass for an hour."
       - alert: ReconcilerHeld
-        expr: reconciler_state{state=~"pinned|suspended"} == 1
+        expr: reconciler_held == 1
         for: 4h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} is still {{ $labels.state }}. Commit a fix, or resume."
+          summary: "{{ $labels.instance }} is still pinned or suspended. Commit a fix, or resume."
       - alert: ReconcilerStateNotSaved
         expr: reconciler_state_saved == 0
         for: 15m

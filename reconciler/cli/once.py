@@ -7,6 +7,7 @@ from pathlib import Path
 
 from reconciler.cli.output import show_diagnostics
 from reconciler.manifest.build import Build, Builder, Settings
+from reconciler.model import limits
 from reconciler.model.errors import Unreachable, UserError
 from reconciler.model.options import assignments, duration, environment
 from reconciler.model.snapshot import Snapshot
@@ -47,8 +48,16 @@ def the_only_server(source: Source, settings: Settings, recalled: Collection[str
     def valid(tree: Tree) -> Snapshot | None:
         return None if source.objection(tree) else build(tree).snapshot
 
+    def read() -> Tree:
+        return source.read_within(limits.RESTART_SECONDS) if recalled else source.read()
+
     try:
-        tip = source.read()
+        try:
+            tip = read()
+        except Unreachable:
+            if not source.repair():
+                raise
+            tip = read()
         snapshot = valid(tip) or next(filter(None, map(valid, source.earlier())), None)
     except Unreachable:
         if not recalled:

@@ -11,7 +11,7 @@ import structlog
 from reconciler.controller.live import Live
 from reconciler.controller.memory import Memory
 from reconciler.controller.outcome import Outcome
-from reconciler.controller.passes import Passes, interrupting
+from reconciler.controller.passes import Passes
 from reconciler.manifest.build import Builder
 from reconciler.model.errors import Interrupted, Unreachable
 from reconciler.model.status import Event, Happening, Hold, Status
@@ -29,6 +29,8 @@ _SAVE_WAIT = 1.0
 class Controller:
     def __init__(self, source: Source, builder: Builder, live: Live, memory: Memory, interval: float) -> None:
         self.metrics = Metrics()
+        self.has_looked = asyncio.Event()
+        """Set once the first pass has ended."""
         self._status = replace(memory.recalled.status(), source=source.name)
         """As of the last pass."""
         self._source = source
@@ -109,7 +111,7 @@ class Controller:
     @contextlib.asynccontextmanager
     async def _next_turn(self) -> AsyncIterator[None]:
         """An operator does not wait behind a silent remote. The pass that is cut short starts again afterwards."""
-        with interrupting(self._source):
+        with self._source.interrupted():
             await self._turn.acquire()
         try:
             yield
@@ -123,6 +125,7 @@ class Controller:
             this_pass, self._next_pass = self._next_pass, asyncio.Event()
             outcome = await self._pass()
             this_pass.set()
+            self.has_looked.set()
             async with self._turn:
                 watcher.follow(await asyncio.to_thread(self._source.watched))
                 await asyncio.to_thread(self._tidy)

@@ -7,6 +7,7 @@ import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
 from typing import Annotated
 
 import structlog
@@ -36,6 +37,11 @@ class Record:
     history: tuple[Event, ...] = ()
     widgets: Mapping[str, Sequence[_Digest]] = field(default_factory=dict)
     """By server, the names of their files."""
+
+    def __post_init__(self) -> None:
+        for each in filter(None, (self.attempted, *self.history)):
+            if datetime.fromisoformat(each.at).tzinfo is None:
+                raise ValueError("a time has no zone")
 
     def status(self) -> Status:
         return Status(trail=self.trail, hold=self.hold, attempted=self.attempted, history=self.history)
@@ -94,6 +100,8 @@ class Memory:
         self._home.parent.mkdir(exist_ok=True, mode=0o700)
         with self._lock:
             files = self._home / "widgets"
+            if files.is_file():
+                files.unlink()
             files.mkdir(parents=True, exist_ok=True)
             present = {path.name for path in files.iterdir()}
             for name in wanted.keys() - present:

@@ -42,8 +42,8 @@ class Outcome:
     """The tip, or else an earlier commit: on a start, or by a rollback."""
     failure: Diagnostic | None = None
     """Why the source could not be read."""
-    pinned_against: str | None = None
-    """Given by a rollback."""
+    pinned_against: tuple[str, ...] = ()
+    """Given by a rollback: the tip, as last seen."""
 
     def delay(self, state: State, interval: float, failures: int) -> float:
         """Until the next poll. An unreachable source is tried again soon, then less and less often."""
@@ -62,9 +62,7 @@ class Outcome:
         return status, lines
 
     def _after(self, before: Status) -> Status:
-        # A pin outlasts a newer commit that is invalid, or a restart would serve what was rolled back from.
-        pin = self.pinned_against or (None if self.tip and self.ready else before.hold.pinned_against)
-        hold = replace(before.hold, pinned_against=pin)
+        hold = replace(before.hold, pinned_against=self._pin(before))
         diagnostics = (self.failure, *self.diagnostics) if self.failure else self.diagnostics
         status = replace(before, state=self._state(hold), hold=hold, diagnostics=diagnostics, failure=self.failure)
         if self.tip and (before.attempted is None or before.attempted.revision != self.tip.revision):
@@ -75,10 +73,18 @@ class Outcome:
             )
         return replace(status, live=self.ready.snapshot) if self.ready else status
 
+    def _pin(self, before: Status) -> tuple[str, ...]:
+        """It outlasts a newer commit that is invalid, or a restart would serve what was rolled back from."""
+        if not (self.pinned_against and self.ready):
+            return () if self.tip and self.ready else before.hold.pinned_against
+        kept = self._trail(before.trail, self.ready.stamp.revision)
+        left = [*before.hold.pinned_against, *(each for each in before.trail if each not in kept)]
+        return (*(each for each in left if each not in self.pinned_against), *self.pinned_against)[-limits.HISTORY :]
+
     def _state(self, hold: Hold) -> State:
         if hold.suspended:
             return "suspended"
-        if hold.pinned_against and (self.tip is None or self.tip.revision == hold.pinned_against):
+        if hold.pinned_against and (self.tip is None or self.tip.revision in hold.pinned_against):
             return "pinned"
         if self.tip is None:
             return "unreachable"

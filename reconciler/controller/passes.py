@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 import structlog
@@ -24,6 +24,7 @@ log = structlog.get_logger()
 Apply = Callable[[Snapshot], Awaitable[Plan | list[Diagnostic]]]
 """Swaps a revision in and gives its plan, or gives the errors that keep it out."""
 
+_GLANCE_SECONDS = 3
 _MENDED_WITHOUT_A_COMMIT = ("missing-secret", "untrusted-commit")
 
 
@@ -66,10 +67,13 @@ class Passes:
                 refused = refused or f"{str(tree.commit)[:12]} cannot be served: {_first_error(outcome)}"
             raise UserError(refused or rollback.NOTHING_EARLIER)
 
+        tips = [status.attempted.revision if status.attempted else status.live.revision]
+        if not (status.failure or status.hold.suspended):  # What was pushed before the rollback is no newer commit.
+            with contextlib.suppress(Unreachable):
+                tips.append(str((await asyncio.to_thread(self._source.read_within, _GLANCE_SECONDS)).commit))
         outcome = await self._persisting(attempt)
         self._is_starting = False
-        tip = status.attempted.revision if status.attempted else status.live.revision
-        return replace(outcome, tip=None, pinned_against=tip)
+        return replace(outcome, tip=None, pinned_against=tuple(tips))
 
     async def _persisting(self, attempt: Callable[[], Awaitable[Outcome]]) -> Outcome:
         for _ in range(2):
@@ -91,8 +95,11 @@ class Passes:
                 self._is_starting = False
                 return replace(outcome, tip=None)
 
-        tree = await self._read(is_urgent=status.state == "starting" and bool(status.trail))
-        if status.ready and tree.commit and tree.commit == status.hold.pinned_against:
+        if status.state == "starting" and status.trail:  # There is something to fall back on.
+            tree = await asyncio.to_thread(self._source.read_within, limits.RESTART_SECONDS)
+        else:
+            tree = await asyncio.to_thread(self._source.read)
+        if status.ready and tree.commit and tree.commit in status.hold.pinned_against:
             return Outcome(await asyncio.to_thread(_stamp, tree, tree.commit), self._warnings)
         if self._settled and self._settled[0] is tree:
             return self._settled[1]
@@ -103,18 +110,6 @@ class Passes:
             tip = replace(tip, ready=await self._newest_valid(tree) or (await self._last_served(status)).ready)
         self._is_starting = not (tip.ready or status.ready)
         return tip
-
-    async def _read(self, *, is_urgent: bool) -> Tree:
-        """A restart that has something to fall back on does not sit out a silent remote's whole deadline."""
-        reading = asyncio.ensure_future(asyncio.to_thread(self._source.read))
-        try:
-            if not is_urgent or (await asyncio.wait([reading], timeout=limits.RESTART_SECONDS))[0]:
-                return await reading
-            with interrupting(self._source), contextlib.suppress(Interrupted):
-                return await reading
-        finally:
-            reading.cancel()
-        raise Unreachable(f"{self._source.name} was not read within {limits.RESTART_SECONDS} s of the start")
 
     async def _try(self, tree: Tree) -> Outcome:
         """Nothing live changes unless the tree is trusted, it builds, and its workers start."""
@@ -152,15 +147,6 @@ class Passes:
                 if tree := await asyncio.to_thread(self._source.at, status.trail[-1]):
                     return await self._try(tree)
         return Outcome()
-
-
-@contextlib.contextmanager
-def interrupting(source: Source) -> Iterator[None]:
-    source.interrupt()
-    try:
-        yield
-    finally:
-        source.carry_on()
 
 
 def _stamp(tree: Tree, revision: str) -> Stamp:

@@ -88,7 +88,7 @@ class Service:
                 serving = asyncio.create_task(port.serve(self._admin_app(controller, admin, stop), admin_socket, stop))
                 stack.push_async_callback(asyncio.wait, [serving])
                 stack.callback(stop.set)
-            await controller.sync()
+            await controller.has_looked.wait()
             yield self._main_app(controller, live)
             await live.gateway.drain()
 
@@ -123,7 +123,7 @@ class Service:
 
 async def _started(controller: Controller, live: Live) -> None:
     """A pipe has no probe, and many clients list only once, so its first answer waits for the upstreams."""
-    await controller.sync()
+    await controller.has_looked.wait()
     if live.gateway.is_serving:
         await live.gateway.ready.wait()
 

@@ -52,8 +52,10 @@ def opened(path: Path) -> Iterator[StateFolder]:
     folder = StateFolder(path.absolute())
     try:
         folder.claim()
-        closed = [each for each in (path, path / "git", path / "served") if each.exists() and not _is_open(each)]
-        problem = f"{closed[0]} is not a folder that this user may write to" if closed else None
+        homes = [home for home in (path / "git", path / "served") if home.exists()]
+        closed = [each for each in (path, *homes) if not (each.is_dir() and _is_open(each))]
+        closed = closed or [each for home in homes for each in home.iterdir() if each.exists() and not _is_open(each)]
+        problem = f"this user cannot write in {closed[0]}" if closed else None
     except OSError as error:
         problem = str(error)
     if problem is None:
@@ -79,4 +81,4 @@ def warn_of_damage(path: Path, reason: object) -> None:
 
 
 def _is_open(path: Path) -> bool:
-    return path.is_dir() and os.access(path, os.R_OK | os.W_OK | os.X_OK)
+    return os.access(path, os.R_OK | os.W_OK | (os.X_OK if path.is_dir() else 0))

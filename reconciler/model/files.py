@@ -1,5 +1,6 @@
 """Clearing away what is damaged."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -8,5 +9,5 @@ def remove(path: Path) -> None:
     """Whether it is a file, a folder or nothing."""
     if path.is_dir():
         shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+    elif os.path.lexists(path):
+        path.unlink()

@@ -45,11 +45,11 @@ class Hold:
     """An operator's word that the source is not to be followed."""
 
     suspended: bool = False
-    pinned_against: str | None = None
-    """The tip at the time of a rollback."""
+    pinned_against: tuple[str, ...] = ()
+    """What a rollback went back from, and then the tip at that time. None of these is a newer commit."""
 
     def __bool__(self) -> bool:
-        return self.suspended or self.pinned_against is not None
+        return self.suspended or bool(self.pinned_against)
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,8 @@ class Status:
     def reason(self) -> str:
         """Why this is live, in a sentence."""
         live = "The last good revision is live." if self.ready else "Nothing is live yet."
-        tip = (self.hold.pinned_against or "")[:12]
+        live = "The revision of the last rollback is held." if self.ready and self.hold.pinned_against else live
+        tip = "".join(self.hold.pinned_against[-1:])[:12]
         return {
             "starting": "The first look at the source has not ended.",
             "synced": "The source's newest revision is live.",
@@ -136,6 +137,7 @@ class Status:
             "ready": self.ready,
             "state": self.state,
             "reason": self.reason,
+            "held": {"suspended": self.hold.suspended, "pinned": bool(self.hold.pinned_against)},
             "source": self.source,
             "applied": self.applied and asdict(self.applied),
             "attempted": self.attempted and asdict(self.attempted),

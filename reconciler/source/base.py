@@ -1,12 +1,13 @@
 """What every source does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from reconciler.model.diagnostics import Diagnostic
-from reconciler.model.errors import UserError
+from reconciler.model.errors import Interrupted, Unreachable, UserError
 from reconciler.model.tree import Tree
 
 
@@ -30,6 +31,16 @@ class Source(ABC):
     @abstractmethod
     def read(self) -> Tree:
         """The tip: the same object as last time if nothing has changed. Raises Unreachable."""
+
+    def read_within(self, seconds: float) -> Tree:
+        """For when there is something better to do than to sit out a silent remote's whole deadline."""
+        with ThreadPoolExecutor(1) as pool:
+            reading = pool.submit(self.read)
+            if wait([reading], seconds).done:
+                return reading.result()
+            with self.interrupted(), suppress(Interrupted):
+                return reading.result()
+        raise Unreachable(f"{self.name} was not read within {seconds:g} s")
 
     def watched(self) -> frozenset[str]:
         """Folders in which a file event is a reason to read again, as of the last read."""
@@ -55,8 +66,8 @@ class Source(ABC):
         """Why this revision must not go live, whatever it holds."""
         return None
 
-    def keep(self, owner: str, commits: Collection[str]) -> None:  # noqa: B027
-        """Keep these at hand for `owner`, and let go of what nobody needs."""
+    def keep(self, owner: str, commits: Sequence[str]) -> None:  # noqa: B027
+        """Keep these at hand for `owner`, the last above all, and let go of what nobody needs."""
 
     def repair(self) -> bool:
         """After a failure: whether something was mended, so that reading again is worth it."""
@@ -75,6 +86,14 @@ class Source(ABC):
 
     def carry_on(self) -> None:  # noqa: B027
         """Undoes one `interrupt`."""
+
+    @contextmanager
+    def interrupted(self) -> Iterator[None]:
+        self.interrupt()
+        try:
+            yield
+        finally:
+            self.carry_on()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The bare repository that a remote is fetched into. It may be shared, damaged or deleted at any time."""
 
 import contextlib
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from reconciler.source.login import configured
 # Each fetch is one pack, which arrives whole or not at all, and nothing but a ref keeps an object.
 _SETTINGS = configured("fetch.unpackLimit=1", "core.logAllRefUpdates=false", "gc.writeCommitGraph=false")
 FETCH = (*_SETTINGS, "fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--no-auto-gc")
+_FSCK = ("fsck", "--no-dangling", "--no-progress")
+_OF_CONTENT = re.compile(r"(error|warning) in \w+ [0-9a-f]+: |notice: ")
 _LITTER = ("*.lock", "shallow_*", "refs/**/*.lock", "objects/pack/*.keep", "objects/pack/*tmp*")
 
 
@@ -33,7 +36,7 @@ class Cache:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with FileLock(f"{self.path}.lock").acquire(
-                self._git.timeout, cancel_check=lambda: self._git.interruptions > 0
+                self._git.timeout, cancel_check=lambda: bool(self._git.interruptions)
             ):
                 for litter in [path for pattern in _LITTER for path in self.path.glob(pattern)]:
                     litter.unlink()  # Left by a git that was killed: we hold the lock, so none is running.
@@ -72,7 +75,7 @@ class Cache:
             return None
         with self.writing():
             try:
-                self._git.run_slow("fsck", "--no-dangling", "--no-progress")
+                self._check()
                 found = self._git.text("rev-parse", "--show-object-format")
                 damage = None if object_format in (None, found) else f"the remote is now {object_format}"
             except Refused as error:
@@ -80,3 +83,12 @@ class Cache:
             if damage:
                 remove(self.path)
             return damage
+
+    def _check(self) -> None:
+        """Raises Refused. What fsck dislikes in an object that is as the remote has it is no damage."""
+        self._git.run_slow(*_FSCK, "--connectivity-only")
+        try:
+            self._git.run_slow(*_FSCK)
+        except Refused as error:
+            if not all(map(_OF_CONTENT.match, error.lines)):
+                raise

@@ -39,6 +39,10 @@ _TETHERED = ("/bin/sh", "-c", _TETHER, "tether")
 class Refused(Unreachable):
     """Git ran to its end, and failed."""
 
+    def __init__(self, message: str, lines: list[str]) -> None:
+        super().__init__(message)
+        self.lines = lines
+
 
 class GitRunner:
     """GitPython's command wrapper alone: its object API is slow, and wrong when threads share it."""
@@ -46,7 +50,8 @@ class GitRunner:
     def __init__(self, timeout: float) -> None:
         self.git_dir: Path | None = None
         self.timeout = timeout
-        self.interruptions = 0
+        self.interruptions: list[None] = []
+        """A count that two threads can change."""
         self._slow: subprocess.Popen[bytes] | None = None
 
     def text(self, *arguments: str) -> str:
@@ -80,12 +85,12 @@ class GitRunner:
 
     def interrupt(self) -> None:
         """From any thread. Slow commands end at once, and so do later ones until `carry_on`."""
-        self.interruptions += 1
+        self.interruptions.append(None)
         if (process := self._slow) and process.returncode is None:
             _kill(process)
 
     def carry_on(self) -> None:
-        self.interruptions -= 1
+        self.interruptions.pop()
 
     def raise_if_interrupted(self) -> None:
         if self.interruptions:
@@ -124,6 +129,7 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 
 
 def _refusal(status: int, stderr: bytes, login: Login = NO_LOGIN) -> Refused:
-    said = without_credentials(" ".join(redact(stderr.decode(errors="replace"), login.secrets).split()))
+    lines = without_credentials(redact(stderr.decode(errors="replace"), login.secrets)).splitlines()
+    said = " ".join(word for line in lines for word in line.split())
     remedies = [f"; {remedy}" for symptom, remedy in login.remedies.items() if symptom in said]
-    return Refused(f"git: {said[:500].rstrip('.') or f'exit status {status}'}{''.join(remedies[:1])}")
+    return Refused(f"git: {said[:500].rstrip('.') or f'exit status {status}'}{''.join(remedies[:1])}", lines)

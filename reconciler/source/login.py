@@ -20,11 +20,16 @@ _HELPER = """!f() {
   test -z "$RECONCILER_GIT_PASSWORD" && (unset GIT_CONFIG_PARAMETERS; git credential fill 2>/dev/null) && return
   printf 'password=%s\\n' "$RECONCILER_GIT_PASSWORD"
 }; f"""
-_TOKEN_REMEDIES = dict.fromkeys(
-    ("Authentication failed", "could not read Username", "error: 403"),
-    "give a token that may read it, in --git-token-file",
-)
+_TOKEN_REMEDIES = {
+    **dict.fromkeys(
+        ("Authentication failed", "could not read Username", "error: 403"),
+        "give a token that may read it, in --git-token-file",
+    ),
+    "certificate": "for a private certificate authority, set GIT_SSL_CAINFO",
+}
+NO_USER = "No user exists for uid", "ssh's programs need this user in /etc/passwd; add it, or run as one that is"
 _SSH_REMEDIES = {
+    NO_USER[0]: NO_USER[1],
     "Host key verification failed": "give the host's key in --known-hosts-file",
     "Permission denied": "give a key that may read it, without a passphrase, in --ssh-key-file",
 }

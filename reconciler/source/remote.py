@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
 
 import structlog
@@ -12,6 +12,7 @@ from reconciler.model.errors import Unreachable, Unsettled
 from reconciler.model.values import digest
 from reconciler.source.ancestry import Ancestry, is_shallow
 from reconciler.source.cache import FETCH, Cache
+from reconciler.source.command import Refused
 from reconciler.source.login import Remote
 from reconciler.source.repository import Repository, ambiguous
 from reconciler.source.signers import Signers
@@ -19,6 +20,7 @@ from reconciler.source.signers import Signers
 log = structlog.get_logger()
 
 _TIP = "refs/reconciler/tip"
+_LIVE = "refs/reconciler/live"
 _BASE = "refs/reconciler/base"
 _COMMIT_ID = re.compile(r"[0-9a-f]{4,64}")
 _FULL_ID_LENGTHS = {40: "sha1", 64: "sha256"}
@@ -37,7 +39,7 @@ class RemoteRepository(Repository):
         self._fetched: tuple[str | None, str] | None = None
         """What the remote's ref pointed at in the last fetch, and the commit that it came to."""
         self._object_format: str | None = None
-        self._kept: Collection[str] = ()
+        self._kept: Sequence[str] = ()
         self._is_silent = False
 
     def lineage(self) -> list[str]:
@@ -53,9 +55,12 @@ class RemoteRepository(Repository):
         found = self._advertised(f"refs/tags/{tag}", f"refs/tags/{tag}^{{}}")
         return found[max(found)] if found else None
 
-    def keep(self, owner: str, commits: Collection[str]) -> None:
+    def keep(self, owner: str, commits: Sequence[str]) -> None:
         if self._cache.exists:
             if commits != self._kept:
+                if commits and not self._find(commits[-1]):  # The cache was rebuilt while the tip was not live.
+                    with contextlib.suppress(Refused), self._cache.writing():
+                        self._fetch(commits[-1], _LIVE, 1)
                 self._cache.keep(owner, commits)
                 self._kept = commits
             self._cache.compact()

@@ -1,13 +1,14 @@
 """Whether a commit has the SSH signature of someone who is trusted."""
 
 import re
+import shutil
 from pathlib import Path
 
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import UserError
 from reconciler.model.options import text_in
 from reconciler.source.command import GitRunner
-from reconciler.source.login import configured
+from reconciler.source.login import NO_USER, configured
 
 _FLAG = "--allowed-signers"
 _ENTRY = re.compile(r"(?!ssh-\S+\s+AAAA)\S.*\s(ssh|ecdsa|sk)-\S+\s+AAAA[\w+/=]+(\s.*)?")
@@ -20,6 +21,8 @@ class Signers:
 
     def __init__(self, file: Path) -> None:
         self._file = file.absolute()
+        if shutil.which("ssh-keygen") is None:
+            raise UserError(f"{_FLAG} needs ssh-keygen; install OpenSSH's client and put it on PATH")
         for number, line in enumerate(map(str.strip, text_in(_FLAG, file).splitlines()), 1):
             if line and not line.startswith("#") and not _ENTRY.fullmatch(line):
                 example = "ada@example.com ssh-ed25519 AAAA…"
@@ -33,7 +36,8 @@ class Signers:
         headers = git.run("cat-file", "commit", commit).stdout.partition(b"\n\n")[0]
         if re.search(rb"^gpgsig\S* -----BEGIN SSH SIGNATURE", headers, re.MULTILINE):
             said = " ".join(verdict.stderr.decode(errors="replace").split())[:300]
-            why = f"has a signature that {_FLAG} does not vouch for ({said}); sign with a listed key, or list this one"
+            remedy = NO_USER[1] if NO_USER[0] in said else "sign with a listed key, or list this one"
+            why = f"has a signature that {_FLAG} does not vouch for ({said}); {remedy}"
         else:
             why = "has no SSH signature; commit with -S and gpg.format=ssh"
         return Diagnostic(".", 1, 1, "untrusted-commit", f"the commit {why}")

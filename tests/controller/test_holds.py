@@ -1,6 +1,7 @@
 """`sync`, `suspend`, `resume` and `rollback`."""
 
 import json
+import shutil
 
 import httpx2
 import pytest
@@ -74,6 +75,34 @@ def test_a_pin_outlasts_restarts_and_a_broken_commit_and_ends_with_a_good_one(re
     commit = repo.commit(edition(4))
     (serving := start()).applied(commit)
     assert after(serving, "sync") == ("synced", 4)
+
+
+def test_no_commit_from_before_a_rollback_ends_its_pin(repo, start):
+    repo.commit(edition(1))
+    serving = start()
+    (misbehaving,) = applied(repo, serving, 2)
+    repo.commit(edition(3))  # Pushed, and not yet seen.
+    assert [after(serving, command) for command in ("rollback", "sync")] == [("pinned", 1)] * 2
+    repo.git("reset", "--quiet", "--hard", misbehaving)
+    assert after(serving, "sync") == ("pinned", 1)
+    repo.commit(edition(4, broken=True))
+    status = serving.order("sync")
+    assert (status["state"], status["held"]["pinned"], serving.metrics()["held"]) == ("stalled", True, 1)
+
+
+def test_a_pinned_revision_is_fetched_again_into_a_new_cache(repo, git_server, serve, tmp_path):
+    repo.commit(edition(1))
+    arguments = (git_server.remote, "--interval", "1h", "--state-dir", tmp_path / "state")
+    serving = serve(*arguments)
+    applied(repo, serving, 2)
+    for command in ("rollback", "sync", "sync"):
+        serving.order(command)
+    shutil.rmtree(tmp_path / "state/git")
+    for _ in range(2):  # The second follows the tidying after the first.
+        serving.order("sync")
+    serving.kill()
+    git_server.trouble = "error"
+    assert after(serve(*arguments), "sync") == ("pinned", 1)
 
 
 def test_each_rollback_goes_further_back_and_past_what_this_process_has_served(repo, start):

@@ -82,17 +82,23 @@ def test_a_restart_on_a_history_with_nothing_valid_serves_what_it_did(repo, star
 
 
 @pytest.mark.anyio
-async def test_stdio_starts_with_the_remote_down(repo, git_server, state):
-    repo.commit(edition(1))
-    arguments = [*COMMAND[1:], "serve", git_server.remote, "--stdio", "--state-dir", str(state)]
-    for git_server.trouble in (None, "error"):
-        async with connect(StdioServerParameters(command=COMMAND[0], args=arguments)) as client:
+async def test_stdio_starts_with_a_damaged_cache_and_with_the_remote_silent(repo, git_server, start, state):
+    served(repo, start, 1)
+    next(state.glob("git/*/HEAD")).write_text("")
+    arguments = [*COMMAND[1:], "serve", git_server.remote, "--stdio", "--state-dir", str(state), "--git-timeout", "1h"]
+    for git_server.trouble in (None, "silence"):
+        async with connect(StdioServerParameters(command=COMMAND[0], args=arguments), "legacy") as client:
             assert await names(client) == ["extra_1", "main"]
 
 
 @pytest.mark.parametrize(
     ("pattern", "junk", "first_reads"),
-    [("state-format", b"\0\0", 1), ("served/*/record.json", b'{"trail": ["--x"]}', 2), ("served/*/widgets/*", b"", 2)],
+    [
+        ("served/*/record.json", b'{"attempted": {"revision": "a", "at": "x", "subject": null}}', 2),
+        ("state-format", b"\0\0", 1),
+        ("served/*/record.json", b'{"trail": ["--x"]}', 2),
+        ("served/*/widgets/*", b"", 2),
+    ],
 )
 def test_a_damaged_folder_is_rebuilt_with_a_warning(repo, start, state, pattern, junk, first_reads):
     uris = served(repo, start, 1, 2)

@@ -68,8 +68,7 @@ def test_each_alert_fires_on_its_own_trouble_and_no_other(tmp_path):
         'passes_total{outcome="synced"}': rising,
         'passes_total{outcome="unreachable"}': "0+0.1x300",  # A failure now and then is no trouble.
         "pass_duration_seconds_count": rising,
-        'state{state="pinned"}': flat,
-        'state{state="synced"}': one,
+        "held": flat,
         "state_saved": one,
         "upstream_connected": one,
         "drift": flat,
@@ -79,7 +78,7 @@ def test_each_alert_fires_on_its_own_trouble_and_no_other(tmp_path):
         "ReconcilerStalled": {"stalled": one},
         "ReconcilerSourceUnreachable": {'passes_total{outcome="synced"}': one},
         "ReconcilerLoopStuck": {"pass_duration_seconds_count": one},
-        "ReconcilerHeld": {'state{state="pinned"}': one},
+        "ReconcilerHeld": {"held": one},
         "ReconcilerStateNotSaved": {"state_saved": flat},
         "ReconcilerUpstreamDown": {"upstream_connected": flat},
         "ReconcilerUpstreamDrifted": {"drift": one},

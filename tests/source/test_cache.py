@@ -1,6 +1,7 @@
 """The cache of a remote: cheap to poll, bounded, and mended."""
 
 import random
+import re
 import shutil
 
 import pytest
@@ -81,7 +82,10 @@ def test_a_fetch_that_was_killed_does_not_block_the_next(repo, source, tmp_path)
 
 
 def test_a_fetch_that_fails_is_not_taken_for_damage(repo, git_server, source):
-    first = repo.commit()
+    repo.commit()
+    odd = re.sub(r"[-+]\d{4}$", "+05300", repo.git("cat-file", "commit", "HEAD"), flags=re.MULTILINE)  # To fsck.
+    write(repo.path, {".git/odd": odd})
+    repo.git("update-ref", "HEAD", first := repo.git("hash-object", "-w", "-t", "commit", "--literally", ".git/odd"))
     opened = source(git_server.remote, timeout=2)
     opened.read()
     repo.commit()

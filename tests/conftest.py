@@ -12,7 +12,13 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-pytest_plugins = ["tests.support.browser", "tests.support.remote", "tests.support.gitea", "tests.support.upstreams"]
+pytest_plugins = [
+    "tests.support.browser",
+    "tests.support.remote",
+    "tests.support.gitea",
+    "tests.support.identity",
+    "tests.support.upstreams",
+]
 
 
 def pytest_addoption(parser):

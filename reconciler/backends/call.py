@@ -52,4 +52,4 @@ class Call(Values):
 
 def who(caller: Caller, server: Server, item: Item) -> Json:
     scopes = server.scopes | item.scopes if caller.every_scope else caller.scopes
-    return {"sub": caller.sub, "scopes": sorted(scopes), "claims": None}
+    return {"sub": caller.sub, "scopes": sorted(scopes), "claims": caller.claims}

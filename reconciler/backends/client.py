@@ -35,3 +35,6 @@ class Client(Protocol):
 
     async def ask(self, method: str, params: Json) -> Json:
         """Only a handshake client can be asked. Raises MCPError if it refuses."""
+
+    def challenge(self, status: int, header: str) -> None:
+        """Answer with the upstream's refusal of the caller's token, if the reply has not begun."""

@@ -32,13 +32,15 @@ from reconciler.model.values import Json, as_text
 class Runner:
     """Holds what outlives a revision: connections, tokens and workers. Create it on the event loop."""
 
-    def __init__(self, secrets: Secrets, supplied: Mapping[str, object], hooks: Hooks, interval: float) -> None:
+    def __init__(
+        self, secrets: Secrets, supplied: Mapping[str, object], hooks: Hooks, interval: float, judge: str | None = None
+    ) -> None:
         self._secrets = secrets
         self._transport = Transport()
         tokens = Tokens(self._transport)
         self._http = HttpBackend(self._transport, tokens)
         self._handlers = Handlers(secrets)
-        self.upstreams = Upstreams(secrets, tokens, supplied, hooks, interval)
+        self.upstreams = Upstreams(secrets, tokens, supplied, hooks, interval, judge)
 
     async def prepare(self, snapshot: Snapshot) -> list[Diagnostic]:
         """Starts what the revision needs. Unless that gives errors, `swap` must follow."""
@@ -64,15 +66,15 @@ class Runner:
                 call.result = await self._run(call)
             return _result(call)
         except TimeoutError:
-            return _failure(f"The call did not finish within its timeout of {tool.timeout:g} s.")
+            return failure(f"The call did not finish within its timeout of {tool.timeout:g} s.")
         except ToolError as error:
-            return _failure(str(error))
+            return failure(str(error))
 
     async def relay(self, server: Server, item: Item, upstream: str, method: str, params: Json, client: Client) -> Json:
         """Any other request that is an upstream's to answer."""
         values = Values(server.name, self._secrets, who(client.caller, server, item))
         try:
-            return await self._relay(upstream, method, params, client, values, DEFAULT_TIMEOUT)
+            return await self._relay(server, upstream, method, params, client, values, DEFAULT_TIMEOUT)
         except TimeoutError:
             raise MCPError(INTERNAL_ERROR, f"The upstream {upstream} did not answer in time.") from None
         except ToolError as error:
@@ -97,7 +99,7 @@ class Runner:
             arguments = {k: v for k, v in _checked(tool, arguments).items() if v is not None or k in arguments}
         call = Call(server, tool, client, arguments, self._secrets)
         params = {"name": forward.tool, "arguments": arguments}
-        result = await self._relay(forward.upstream, "tools/call", params, client, call, tool.timeout)
+        result = await self._relay(server, forward.upstream, "tools/call", params, client, call, tool.timeout)
         if result.get("isError") or result["resultType"] != "complete":
             return result
         call.result = result.get("structuredContent")
@@ -113,12 +115,14 @@ class Runner:
         return result
 
     async def _relay(
-        self, upstream: str, method: str, params: Json, client: Client, values: Values, seconds: float
+        self, server: Server, upstream: str, method: str, params: Json, client: Client, values: Values, seconds: float
     ) -> Json:
-        connection = self.upstreams.live(values.server_name, upstream)
         try:
+            connection = self.upstreams.for_caller(server, upstream, client.caller)
             return await self.upstreams.relay.forward(Request(connection, method, params, client, values, seconds))
         except Unavailable as error:
+            if error.challenge and upstream in self.upstreams.judging(server):
+                client.challenge(*error.challenge)
             doubt = " The request may have been carried out." if isinstance(error, Interrupted) else ""
             raise ToolError(f"The upstream {upstream} {error}.{doubt}") from None
 
@@ -161,5 +165,5 @@ def _text(text: str) -> Json:
     return {"type": "text", "text": text}
 
 
-def _failure(message: str) -> Json:
+def failure(message: str) -> Json:
     return {"content": [_text(message)], "isError": True, "resultType": "complete"}

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import comment, diff, import_, init, operate, render, schema, serve, validate
+from reconciler.cli import comment, diff, import_, init, operate, render, schema, serve, token, validate
 from reconciler.model.errors import UserError
 from reconciler.model.values import printable
 
@@ -27,6 +27,7 @@ for command in (
     operate.rollback,
     operate.suspend,
     operate.resume,
+    token.token,
     schema.schema,
 ):
     app.command()(command)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 from http.client import HTTPException
+from pathlib import Path
 from typing import Annotated
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
@@ -13,9 +14,11 @@ from reconciler.cli.options import Format, option
 from reconciler.cli.output import show_diagnostics, show_json
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import UserError
+from reconciler.model.options import token_in
 from reconciler.model.values import Json, clipped, count, elapsed, printable
 
 Url = Annotated[str, option("admin-url", "The admin port of a running serve.", metavar="URL")]
+TokenFile = Annotated[Path | None, option("admin-token-file", "Holds the admin port's token.", metavar="FILE")]
 DEFAULT_URL = "http://127.0.0.1:8809"
 
 _STATUS_SECONDS = 10
@@ -29,9 +32,9 @@ _COLOURS = {
 }
 
 
-def ask(url: str, route: str, output: Format, body: Json | None = None) -> Json:
+def ask(url: str, token_file: Path | None, route: str, output: Format, body: Json | None = None) -> Json:
     """With a body, it is a command."""
-    report = _fetch(url, route, body)
+    report = _fetch(url, token_in("--admin-token-file", token_file), route, body)
     if output is Format.json:
         show_json(report)
     else:
@@ -39,12 +42,14 @@ def ask(url: str, route: str, output: Format, body: Json | None = None) -> Json:
     return report
 
 
-def _fetch(url: str, route: str, body: Json | None) -> Json:
+def _fetch(url: str, token: str | None, route: str, body: Json | None) -> Json:
     if not url.startswith(("http://", "https://")) or "@" in url:
         raise UserError("--admin-url needs a plain URL, such as http://127.0.0.1:8809")
     data, timeout = (None, _STATUS_SECONDS) if body is None else (json.dumps(body).encode(), _COMMAND_SECONDS)
     try:
         request = Request(f"{url.rstrip('/')}/{route}", data, {"Content-Type": "application/json"})
+        if token:
+            request.add_unredirected_header("Authorization", f"Bearer {token}")
         with build_opener(ProxyHandler({})).open(request, timeout=timeout) as response:
             report = json.load(response)
     except HTTPError as error:
@@ -60,8 +65,10 @@ def _fetch(url: str, route: str, body: Json | None) -> Json:
 
 
 def _reason(url: str, error: HTTPError) -> str:
+    if error.code == 401:
+        return f"{url} needs its token; give it in --admin-token-file"
     with contextlib.suppress(ValueError, LookupError, TypeError):
-        if error.code in (409, 503):
+        if error.code in (403, 409, 421, 503):
             return str(json.load(error)["error_description"])
     return f"{url} answered {error.code}; give the admin port, on loopback, as --admin-url"
 

@@ -8,14 +8,22 @@ from reconciler.cli import admin, options
 from reconciler.cli.options import Format
 
 
-def status(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+def status(
+    admin_url: admin.Url = admin.DEFAULT_URL,
+    admin_token_file: admin.TokenFile = None,
+    output: options.Output = Format.text,
+) -> None:
     """Show what a running server is serving, and why. Exit 1 unless it is synced."""
-    raise typer.Exit(0 if admin.ask(admin_url, "status", output)["state"] == "synced" else 1)
+    raise typer.Exit(0 if admin.ask(admin_url, admin_token_file, "status", output)["state"] == "synced" else 1)
 
 
-def sync(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+def sync(
+    admin_url: admin.Url = admin.DEFAULT_URL,
+    admin_token_file: admin.TokenFile = None,
+    output: options.Output = Format.text,
+) -> None:
     """Have a running server look at its source now, and wait for the result."""
-    admin.ask(admin_url, "sync", output, {})
+    admin.ask(admin_url, admin_token_file, "sync", output, {})
 
 
 def rollback(
@@ -23,17 +31,26 @@ def rollback(
         str | None, typer.Argument(metavar="[REVISION]", help="A commit id or a tag. Default: the previous revision.")
     ] = None,
     admin_url: admin.Url = admin.DEFAULT_URL,
+    admin_token_file: admin.TokenFile = None,
     output: options.Output = Format.text,
 ) -> None:
     """Serve an earlier revision, and hold it until resume or a newer commit."""
-    admin.ask(admin_url, "rollback", output, {"revision": revision})
+    admin.ask(admin_url, admin_token_file, "rollback", output, {"revision": revision})
 
 
-def suspend(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+def suspend(
+    admin_url: admin.Url = admin.DEFAULT_URL,
+    admin_token_file: admin.TokenFile = None,
+    output: options.Output = Format.text,
+) -> None:
     """Keep what is live, and apply no commit until resume."""
-    admin.ask(admin_url, "suspend", output, {})
+    admin.ask(admin_url, admin_token_file, "suspend", output, {})
 
 
-def resume(admin_url: admin.Url = admin.DEFAULT_URL, output: options.Output = Format.text) -> None:
+def resume(
+    admin_url: admin.Url = admin.DEFAULT_URL,
+    admin_token_file: admin.TokenFile = None,
+    output: options.Output = Format.text,
+) -> None:
     """Follow the source again, after suspend or rollback."""
-    admin.ask(admin_url, "resume", output, {})
+    admin.ask(admin_url, admin_token_file, "resume", output, {})

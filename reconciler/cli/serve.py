@@ -14,14 +14,8 @@ from reconciler.cli.options import option
 from reconciler.model.errors import UserError
 
 _HTTP_ONLY = (
-    "host",
-    "port",
-    "admin_host",
-    "admin_port",
-    "allowed_host",
-    "allowed_origin",
-    "no_auth",
-    "webhook_secret_file",
+    *("host", "port", "admin_host", "admin_port", "allowed_host", "allowed_origin", "no_auth", "webhook_secret_file"),
+    *("auth_issuer", "auth_audience", "tokens_file", "auth_upstream", "admin_token_file"),
 )
 
 
@@ -82,6 +76,15 @@ def serve(
     webhook_secret_file: Annotated[
         Path | None, _file("webhook-secret-file", "Answer POST /webhook when it is signed with this secret.")
     ] = None,
+    auth_issuer: Annotated[str | None, option("auth-issuer", "Accept this OAuth issuer's JWTs.", metavar="URL")] = None,
+    auth_audience: Annotated[
+        list[str] | None, option("auth-audience", "What they must be for. Default: the endpoint's URL.", metavar="AUD")
+    ] = None,
+    tokens_file: Annotated[Path | None, _file("tokens-file", "Accept the static tokens that this lists.")] = None,
+    auth_upstream: Annotated[
+        str | None, option("auth-upstream", "Let the upstream at this URL judge each token.", metavar="URL")
+    ] = None,
+    admin_token_file: Annotated[Path | None, _file("admin-token-file", "The token that the admin port needs.")] = None,
 ) -> None:
     """Serve the manifests, and keep up with every change to them."""
     if stdio:
@@ -91,6 +94,7 @@ def serve(
     from reconciler.cli import logs, process
     from reconciler.controller.options import Options
     from reconciler.controller.service import Address
+    from reconciler.server.auth.options import Auth
     from reconciler.source import Credentials
 
     logs.configure()
@@ -115,6 +119,9 @@ def serve(
         credentials=Credentials(git_token_file, ssh_key_file, known_hosts_file),
         allowed_signers=allowed_signers,
         webhook_secret_file=webhook_secret_file,
+        auth=Auth() if stdio else Auth(auth_issuer, auth_audience or (), tokens_file, auth_upstream),
+        admin_host=admin_host,
+        admin_token_file=admin_token_file,
         stdio=stdio,
     )
     with given.opened() as (opened, memory):
@@ -130,7 +137,7 @@ def serve(
         def on_listening(url: str, admin_url: str) -> None:
             _say(f"Watching {opened.name}", f"Listening on {url}", f"Status at {admin_url}/status")
             _say(f"The status page is {admin_url}/")
-            if service.access.is_outside and not no_auth:
+            if service.access.is_outside and not (no_auth or service.auth):
                 _say("This is reachable from outside, so only servers with public: true answer (see --no-auth).")
 
         main = Address(host, port)

@@ -14,9 +14,11 @@ from reconciler.controller.options import Options
 from reconciler.controller.service import Address
 from reconciler.model.errors import UserError
 from reconciler.server.access import refusal
+from reconciler.server.auth.options import Auth
 from reconciler.source import Credentials
 
 _PathLike = str | os.PathLike[str]
+_PROTECTIONS = ("auth_issuer", "auth_audience", "tokens_file", "auth_upstream", "admin_token_file", "allowed_signers")
 
 
 class Reconciler:
@@ -56,9 +58,19 @@ class Reconciler:
         known_hosts_file: _PathLike | None = None,
         allowed_signers: _PathLike | None = None,
         webhook_secret_file: _PathLike | None = None,
+        auth_issuer: str | None = None,
+        auth_audience: Sequence[str] = (),
+        tokens_file: _PathLike | None = None,
+        auth_upstream: str | None = None,
+        admin_token_file: _PathLike | None = None,
     ) -> None:
         for each in (upstreams or {}).values():
             in_process(each)  # So that the wrong kind of thing is refused here, and not found down later.
+        # Options are not read from the environment here. Passing over one of these would leave a false trust.
+        given = locals()
+        for name in _PROTECTIONS:
+            if f"RECONCILER_{name.upper()}" in os.environ and not given[name]:
+                raise ValueError(f"RECONCILER_{name.upper()} is not read by Reconciler; pass {name}=, or unset it")
         try:
             self._options = Options(
                 source=os.fspath(source),
@@ -81,6 +93,9 @@ class Reconciler:
                 credentials=Credentials(_path(git_token_file), _path(ssh_key_file), _path(known_hosts_file)),
                 allowed_signers=_path(allowed_signers),
                 webhook_secret_file=_path(webhook_secret_file),
+                auth=Auth(auth_issuer, _many(auth_audience), _path(tokens_file), auth_upstream),
+                admin_host=admin_host,
+                admin_token_file=_path(admin_token_file),
                 upstreams=dict(upstreams or {}),
             )
         except UserError as error:

@@ -5,7 +5,7 @@ A commit and an upstream's change each swap a new snapshot in, and neither waits
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 import structlog
@@ -44,6 +44,7 @@ class Live:
         secrets: Secrets,
         supplied: Mapping[str, object],
         interval: float,
+        judge: str | None,
         services: Callable[[Runner], Services],
         on_server: Callable[[str], None],
     ) -> None:
@@ -60,7 +61,7 @@ class Live:
             lambda *which: self.gateway.updated(*which),
             lambda *which: self.gateway.subscriptions(*which),
         )
-        self._runner = Runner(secrets, supplied, hooks, interval)
+        self._runner = Runner(secrets, supplied, hooks, interval, judge)
         self.gateway: Gateway = Gateway(services(self._runner))
 
     async def apply(self, desired: Snapshot) -> Plan | list[Diagnostic]:
@@ -141,13 +142,16 @@ class Live:
         for name, server in desired.servers.items():
             last = self._views.get(name)
             is_same = last and last.desired is server and last.offers == offers[name]
-            views[name] = last if last and is_same else _view(server, offers[name])
+            views[name] = (
+                last if last and is_same else _view(server, offers[name], self._runner.upstreams.judging(server))
+            )
         snapshot = Snapshot(desired.revision, {name: view.server for name, view in views.items()})
         return views, snapshot, plan(self.snapshot, snapshot)
 
 
-def _view(desired: Server, offers: Mapping[str, Offer]) -> _View:
-    server, warnings = overlay(desired, offers)
+def _view(desired: Server, offers: Mapping[str, Offer], judging: Collection[str]) -> _View:
+    """What the judge of tokens lists for git's credentials shows drift, and is served to nobody."""
+    server, warnings = overlay(desired, {name: offer for name, offer in offers.items() if name not in judging})
     return _View(
         desired, offers, server, warnings, {name: drift(desired, name, offer) for name, offer in offers.items()}
     )

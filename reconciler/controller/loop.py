@@ -27,8 +27,10 @@ _SAVE_WAIT = 1.0
 
 
 class Controller:
-    def __init__(self, source: Source, builder: Builder, live: Live, memory: Memory, interval: float) -> None:
-        self.metrics = Metrics()
+    def __init__(
+        self, source: Source, builder: Builder, live: Live, memory: Memory, metrics: Metrics, interval: float
+    ) -> None:
+        self.metrics = metrics
         self.has_looked = asyncio.Event()
         """Set once the first pass has ended."""
         self._status = replace(memory.recalled.status(), source=source.name)

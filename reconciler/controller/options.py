@@ -15,14 +15,12 @@ from reconciler.controller.service import Service
 from reconciler.controller.state import StateFolder
 from reconciler.manifest.build import Builder, Settings
 from reconciler.model.errors import UserError
-from reconciler.model.options import assignments, duration, environment, text_in
+from reconciler.model.options import assignments, duration, environment, text_in, token_in
 from reconciler.model.values import canonical, digest
-from reconciler.server import webhook
-from reconciler.server.access import Access
+from reconciler.server import admin, webhook
+from reconciler.server.access import Access, is_loopback
+from reconciler.server.auth.options import Auth
 from reconciler.source import Credentials, Source, open_source
-
-# Passing over one of these would leave an operator trusting a protection that is not there.
-_RESERVED = {"TOKENS_FILE", "AUTH_ISSUER", "AUTH_AUDIENCE", "AUTH_UPSTREAM", "ADMIN_TOKEN_FILE"}
 
 
 @dataclass(frozen=True)
@@ -48,18 +46,20 @@ class Options:
     credentials: Credentials
     allowed_signers: Path | None
     webhook_secret_file: Path | None
+    auth: Auth
+    admin_host: str
+    admin_token_file: Path | None
     stdio: bool = False
     upstreams: Mapping[str, object] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if asked := sorted(environment("RECONCILER_").keys() & _RESERVED):
-            raise UserError(
-                f"this release does not support RECONCILER_{asked[0]}, and will not serve without it; unset it"
-            )
         if self.secrets_dir and not self.secrets_dir.is_dir():
             raise UserError(f"--secrets-dir {self.secrets_dir} is not a folder")
         if self.retain_widgets < 0:
             raise UserError("--retain-widgets cannot be negative")
+        has_origin = bool(self.public_url or is_loopback(self.host or ""))
+        self.auth.check(no_auth=self.no_auth, has_origin=has_origin, has_one_server=self.server is not None)
+        token_in(admin.FLAG, self.admin_token_file)
         if self.webhook_secret_file:
             text_in(webhook.FLAG, self.webhook_secret_file)
         self.service(*self._source_and_memory(StateFolder(self._state_dir)))  # To refuse the rest. It does nothing yet.
@@ -82,6 +82,7 @@ class Options:
             allowed_hosts=self.allowed_host,
             allowed_origins=self.allowed_origin,
             no_auth=self.no_auth,
+            admin_host=self.admin_host,
         )
         secrets = Secrets(self.secrets_dir, environment("RECONCILER_SECRET_"))
         supplied = frozenset(self.upstreams)
@@ -94,6 +95,8 @@ class Options:
             memory=memory,
             interval=duration("--interval", self.interval),
             webhook_secret_file=self.webhook_secret_file,
+            admin_token_file=self.admin_token_file,
+            auth=self.auth,
             secrets=secrets,
             access=access,
             retain_widgets=self.retain_widgets,

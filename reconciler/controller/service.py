@@ -18,7 +18,10 @@ from reconciler.model.errors import UserError
 from reconciler.server import port, routes, stdio
 from reconciler.server.access import Access, in_url, is_loopback
 from reconciler.server.admin import Admin
+from reconciler.server.auth.gate import Gate
+from reconciler.server.auth.options import Auth
 from reconciler.server.catalog import Services
+from reconciler.server.metrics import Metrics
 from reconciler.server.webhook import Webhook
 from reconciler.source import Source
 
@@ -36,6 +39,8 @@ class Service:
     memory: Memory
     interval: float
     webhook_secret_file: Path | None
+    admin_token_file: Path | None
+    auth: Auth
     secrets: Secrets
     access: Access
     retain_widgets: int
@@ -60,9 +65,12 @@ class Service:
             origin = self.access.public_origin or (bound if is_loopback(main.host) else None)
             base = (origin or bound) + self.access.prefix
             on_listening(bound, _url(admin.host, admin_socket.getsockname()[1]))
-            async with self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}")) as (controller, live):
+            async with (
+                self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}")) as (controller, live),
+                self._main_app(controller, live, origin) as main_app,
+            ):
                 await asyncio.gather(
-                    port.serve(self._main_app(controller, live), main_socket, stop, live.gateway.drain),
+                    port.serve(main_app, main_socket, stop, live.gateway.drain),
                     port.serve(self._admin_app(controller, admin, stop), admin_socket, stop),
                 )
 
@@ -89,26 +97,32 @@ class Service:
                 stack.push_async_callback(asyncio.wait, [serving])
                 stack.callback(stop.set)
             await controller.has_looked.wait()
-            yield self._main_app(controller, live)
+            yield await stack.enter_async_context(self._main_app(controller, live, self.access.public_origin))
             await live.gateway.drain()
 
-    def _main_app(self, controller: Controller, live: Live) -> ASGIApp:
+    @contextlib.asynccontextmanager
+    async def _main_app(self, controller: Controller, live: Live, origin: str | None) -> AsyncIterator[ASGIApp]:
         secret_file = self.webhook_secret_file
         webhook = Webhook(secret_file, controller.nudge, controller.metrics.count_webhook) if secret_file else None
-        return routes.main_app(live.gateway, self.access, self.only_server, webhook)
+        gate = Gate(self.auth, self.access, origin, live.gateway, self.only_server)
+        async with gate.running():
+            yield routes.main_app(live.gateway, self.access, gate, webhook)
 
     def _admin_app(self, controller: Controller, admin: Address, stop: asyncio.Event) -> ASGIApp:
-        return Admin(controller, self.access, stop, on_loopback=is_loopback(admin.host))
+        return Admin(controller, self.access, stop, self.admin_token_file, on_loopback=is_loopback(admin.host))
 
     @contextlib.asynccontextmanager
     async def _running(
         self, origin: str | None, on_server: Callable[[str], None]
     ) -> AsyncIterator[tuple[Controller, Live]]:
         def services(runner: Runner) -> Services:
-            return Services(runner, origin, self.retain_widgets, lambda: controller.catch_up(), self.memory.widgets)
+            return Services(
+                runner, origin, self.retain_widgets, lambda: controller.catch_up(), self.memory.widgets, metrics
+            )
 
-        live = Live(self.secrets, self.supplied, self.interval, services, on_server)
-        controller: Controller = Controller(self.source, self.builder, live, self.memory, self.interval)
+        metrics = Metrics()
+        live = Live(self.secrets, self.supplied, self.interval, self.auth.upstream, services, on_server)
+        controller: Controller = Controller(self.source, self.builder, live, self.memory, metrics, self.interval)
         try:
             async with asyncio.TaskGroup() as tasks:
                 loops = [tasks.create_task(controller.run()), tasks.create_task(live.run())]

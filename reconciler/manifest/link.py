@@ -14,6 +14,7 @@ from reconciler.manifest.templates import Templates, Use
 from reconciler.manifest.upstreams import RAISINDB
 from reconciler.model.backend import FILLABLE, Backend, Forward, Python
 from reconciler.model.diagnostics import Problem, Site
+from reconciler.model.rate import Rate
 from reconciler.model.schema import Parameters, Validator, structured
 from reconciler.model.snapshot import DEFAULT_TIMEOUT
 from reconciler.model.template import Text
@@ -39,6 +40,7 @@ class DesiredTool:
     is_raisin: bool
     text: Text | None
     timeout: float
+    rate_limit: Rate | None
     binding: Binding | None
 
     @property
@@ -158,6 +160,7 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
         is_raisin=body.raisin,
         text=fields.get("text"),
         timeout=fields.get("timeout", DEFAULT_TIMEOUT),
+        rate_limit=Rate.of(fields["rateLimit"]) if "rateLimit" in fields else None,
         binding=binding,
     )
 

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
 from reconciler.manifest.fields import Duration, JsonObject, JsonValue, Many, Model, Text, TextObject
+from reconciler.model.rate import Rate
 
 API_VERSION = "reconciler/v1"
 METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
 
 
-def _matching(pattern: str, expected: str) -> AfterValidator:
+def matching(pattern: str, expected: str) -> AfterValidator:
     compiled = re.compile(pattern)
 
     def check(text: str) -> str:
@@ -28,8 +29,8 @@ def _method(text: str) -> str:
     return text.upper()
 
 
-Name = Annotated[Text, _matching(r"\S(?:.*\S)?", "one line of text, with no space at either end")]
-Scope = Annotated[Text, _matching(r"[!#-\[\]-~]+", "one scope, with no spaces or quotes; write several as [a, b]")]
+Name = Annotated[Text, matching(r"\S(?:.*\S)?", "one line of text, with no space at either end")]
+Scope = Annotated[Text, matching(r"[!#-\[\]-~]+", "one scope, with no spaces or quotes; write several as [a, b]")]
 Granted = Annotated[
     bool,
     BeforeValidator(lambda value: True if value == {} else value),
@@ -72,7 +73,7 @@ class Widget(Model):
     """Who a host should offer the tool to. A hint, not access control."""
     mode: Literal["html", "uri-list"] | None = None
     """Deprecated."""
-    uri: Annotated[Text, _matching(r"ui://[^\s?#/][^\s?#]*", "a ui:// URI with no spaces, ? or #")] | None = None
+    uri: Annotated[Text, matching(r"ui://[^\s?#/][^\s?#]*", "a ui:// URI with no spaces, ? or #")] | None = None
     """A URI of your choice, which survives moving the file."""
     versioned: bool | None = None
     """Whether the URI ends in a digest of the widget. Default: true."""
@@ -127,7 +128,7 @@ class Http(Model):
 class Python(Model):
     """A function from the repository, run in a worker process. Needs --allow-exec."""
 
-    handler: Annotated[Text, _matching(r".+\.py:[^\W\d]\w*", "FILE.py:FUNCTION, such as functions/orders.py:approve")]
+    handler: Annotated[Text, matching(r".+\.py:[^\W\d]\w*", "FILE.py:FUNCTION, such as functions/orders.py:approve")]
     env: dict[str, Text] = Field({})
 
 
@@ -149,14 +150,14 @@ def _short_for(key: str, model: type[Model]) -> BeforeValidator:
 class Upstream(Model):
     """Another MCP server: a url, a command, or neither if the embedding program supplies it."""
 
-    id: Annotated[Text, _matching(r"[A-Za-z0-9_-]+", "letters, digits, - and _")]
+    id: Annotated[Text, matching(r"[A-Za-z0-9_-]+", "letters, digits, - and _")]
     url: Text | None = None
     headers: dict[str, Text | None] | None = None
     auth: Auth | None = None
     command: Annotated[Many[Text], Field(min_length=1)] | None = None
     """A program and its arguments, to speak MCP over stdio. Needs --allow-exec."""
     env: dict[str, Text] = Field({})
-    prefix: Annotated[Text, _matching(r"[A-Za-z0-9._-]*", "letters, digits, _, - and .")] | None = None
+    prefix: Annotated[Text, matching(r"[A-Za-z0-9._-]*", "letters, digits, _, - and .")] | None = None
     """Put before the name of each exposed tool and prompt."""
     scopes: Many[Scope] = Field([])
     """A caller needs all of these for anything that comes from it."""
@@ -173,7 +174,7 @@ class Annotations(Model):
 
 
 class Icon(Model):
-    src: Annotated[Text, _matching(r"(https?://|data:)\S.*", "an https:// or data: URI")]
+    src: Annotated[Text, matching(r"(https?://|data:)\S.*", "an https:// or data: URI")]
     mime_type: Text | None = None
     sizes: Many[Text] | None = None
     theme: Literal["light", "dark"] | None = None
@@ -188,8 +189,6 @@ class Example(Model):
 
 
 class ToolFields(Model):
-    unsupported = frozenset({"rateLimit"})
-
     name: Name | None = None
     title: Text | None = None
     description: Text | None = None
@@ -208,6 +207,8 @@ class ToolFields(Model):
     """The result in words, for hosts and models that see no widget."""
     timeout: Duration | None = None
     """Seconds, or 500ms, 30s, 2m. Default: 60s."""
+    rate_limit: Annotated[Text, AfterValidator(lambda text: str(Rate.of(text)))] | None = None
+    """For each caller, such as 10/minute. Also a second, an hour or a day."""
     examples: list[Example] | None = None
 
 
@@ -256,7 +257,7 @@ class Function(Runnable, Document):
 class Resource(Model):
     """A file that clients can read."""
 
-    uri: Annotated[Text, _matching(r"[A-Za-z][A-Za-z0-9+.-]*:\S+", "a URI such as docs://guide, with no spaces")]
+    uri: Annotated[Text, matching(r"[A-Za-z][A-Za-z0-9+.-]*:\S+", "a URI such as docs://guide, with no spaces")]
     file: Name
     name: Name | None = None
     title: Text | None = None

@@ -1,7 +1,7 @@
 """A server as git has it, and its upstreams' lists, to the server that clients see. Git wins each clash."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from reconciler.manifest.link import TOOL_NAME
@@ -16,6 +16,19 @@ from reconciler.widgets.listings import named_widget, with_ui
 def overlay(desired: Server, offers: Mapping[str, Offer]) -> tuple[Server, list[Diagnostic]]:
     """An upstream that has never been listed has no offer. The diagnostics are warnings."""
     return _Overlay(desired, offers).result() if offers else (desired, [])
+
+
+def for_one_caller(server: Server, upstreams: Collection[str], offer: Offer | None) -> Server:
+    """These upstreams list for each caller apart. What they keep from this one is hidden, though git binds it."""
+    offered = offer.lists["tools"] if offer else {}
+    tools = {
+        name: tool
+        for name, tool in server.tools.items()
+        if not (isinstance(to := tool.backend, Forward) and to.upstream in upstreams and to.tool not in offered)
+    }
+    bound = {unversioned(tool.widget_uri) for tool in tools.values()} if len(tools) < len(server.tools) else None
+    widgets = {uri: each for uri, each in server.widgets.items() if bound is None or uri in bound}
+    return overlay(replace(server, tools=tools, widgets=widgets), dict.fromkeys(upstreams, offer) if offer else {})[0]
 
 
 def filled(tool: Tool, theirs: Json) -> Tool:
@@ -36,9 +49,9 @@ class _Overlay:
         self._tools = dict(desired.tools)
         self._prompts = dict(desired.prompts)
         self._resources = dict(desired.resources)
-        self._templates: dict[str, RemoteResource] = {}
-        self._unlisted: dict[str, RemoteResource] = {}
-        self._withheld: dict[str, dict[str, bool]] = {}
+        self._templates = dict(desired.templates)
+        self._unlisted = dict(desired.unlisted)
+        self._withheld = dict(desired.withheld)
         self._warnings: list[Diagnostic] = []
 
     def result(self) -> tuple[Server, list[Diagnostic]]:
@@ -76,7 +89,8 @@ class _Overlay:
             self._warnings.append(Diagnostic(".", 1, 1, "unused-upstream", message, "warning"))
 
     def _expose_resources(self, upstream: Upstream, offer: Offer) -> None:
-        withheld = self._withheld[upstream.id] = {}
+        withheld: dict[str, bool] = {}
+        self._withheld[upstream.id] = withheld
         for uri, listing in offer.lists["resourceTemplates"].items():
             if verdict := upstream.verdict(uri):
                 self._templates.setdefault(uri, RemoteResource.of(listing, upstream.id, {upstream.scopes}))

@@ -70,12 +70,12 @@ class Report:
             if new := wanted - known.keys():
                 (data,) = self._files.tree.read([file])
                 documents = loader.load(data, with_positions=True)
-                known |= {site: _position(documents[site.document], site) for site in new}
+                known |= {site: position(documents[site.document], site) for site in new}
             positions |= known
         return positions
 
 
-def _position(document: loader.Document, site: Site) -> loader.Position:
+def position(document: loader.Document, site: Site) -> loader.Position:
     """Of the deepest part of the site's path that is written down."""
     value, position = document.value, document.start
     for step in site.path:

@@ -103,7 +103,7 @@ def _group(
         if tool.binding and (page := pages.get(tool.binding.path)):
             uri = resolved.claims.add(name, tool.scopes, tool.binding, page, variables, resolved.problems)
             listing = with_widget(listing, uri)
-        resolved.tools[name] = Tool(listing, tool.scopes, backend, tool.text, tool.timeout)
+        resolved.tools[name] = Tool(listing, tool.scopes, backend, tool.text, tool.timeout, tool.rate_limit)
     return resolved
 
 

@@ -1,15 +1,48 @@
 """Who is asking."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from reconciler.model.values import Json, digest
 
 
 @dataclass(frozen=True)
 class Caller:
+    """Two are equal if they may do the same as the same person, whichever token each came with."""
+
     sub: str | None = None
     scopes: frozenset[str] = frozenset()
     every_scope: bool = False
     public_only: bool = False
     """An anonymous caller who may have come from outside this machine."""
+    claims: Json | None = field(default=None, compare=False, repr=False)
+    token: str | None = field(default=None, compare=False, repr=False)
+    expires_at: float | None = field(default=None, compare=False)
+    address: str | None = field(default=None, compare=False)
+    """Of an anonymous caller, who has nothing else to be told apart by."""
+
+    @classmethod
+    def of(cls, token: str, claims: Json) -> "Caller":
+        """From the claims of a JWT that has been verified."""
+        granted = [claims.get("scope"), claims.get("scp")]
+        scopes = [each.split() if isinstance(each, str) else each for each in granted if isinstance(each, str | list)]
+        sub, expiry = claims.get("sub"), claims.get("exp")
+        return cls(
+            sub=sub if isinstance(sub, str) and sub else None,
+            scopes=frozenset(scope for each in scopes for scope in each if isinstance(scope, str)),
+            claims=claims,
+            token=token,
+            expires_at=expiry if isinstance(expiry, int | float) else None,
+        )
+
+    @property
+    def name(self) -> str | None:
+        """For the audit line and for rate limits. None if anonymous."""
+        return self.sub or (self.token and f"token:{digest(self.token)[:12]}")
+
+    @property
+    def rights(self) -> "Caller":
+        """Equal for all who are shown the same."""
+        return Caller(None, self.scopes, self.every_scope, self.public_only)
 
     def has(self, scopes: frozenset[str]) -> bool:
         return self.every_scope or scopes <= self.scopes

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from reconciler.model.backend import Backend, Forward
 from reconciler.model.caller import Caller
+from reconciler.model.rate import Rate
 from reconciler.model.schema import Parameters, Validator
 from reconciler.model.template import ABSENT, Text, reach
 from reconciler.model.upstream import Upstream
@@ -55,6 +56,7 @@ class Tool(Item):
     """None for a function that only RaisinDB can run, and for a tool as a client sees it."""
     text: Text | None = None
     timeout: float = DEFAULT_TIMEOUT
+    rate_limit: Rate | None = None
 
     @property
     def widget_uri(self) -> str:

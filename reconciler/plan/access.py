@@ -1,7 +1,9 @@
 """Findings on who may call, and on how careful hosts are asked to be."""
 
+import math
 from collections.abc import Iterator
 
+from reconciler.model.rate import Rate
 from reconciler.model.snapshot import Server, Tool
 from reconciler.plan.findings import Finding, quoted
 
@@ -65,3 +67,14 @@ def of_a_copy(original: Tool, copy: Tool, server_scopes: frozenset[str]) -> list
 def _callers(tool: Tool) -> set[str]:
     visibility = tool.ui("visibility")
     return {caller for caller in _CALLERS if not isinstance(visibility, list) or caller in visibility}
+
+
+def of_rate(old: Rate | None, new: Rate | None) -> Iterator[Finding]:
+    """Over each one's own period, so 1/second for 60/minute is tighter: a burst no longer fits."""
+    periods = [rate.seconds for rate in (old, new) if rate]
+    sides = [[rate.most_in(seconds) if rate else math.inf for rate in (old, new)] for seconds in periods]
+    said = f"{new or 'unlimited'}, from {old or 'unlimited'}"
+    if any(now < was for was, now in sides):
+        yield Finding("rate-limit-tightened", ("rateLimit",), f"Calls that went through may be refused: {said}.")
+    if any(now > was for was, now in sides):
+        yield Finding("rate-limit-loosened", ("rateLimit",), f"A caller may call more often: {said}.")

@@ -63,7 +63,7 @@ class Change:
         return f"{SIGNS[self.action]}{self.kind} {self.label}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ServerPlan:
     before: Server | None
     after: Server | None
@@ -74,6 +74,8 @@ class ServerPlan:
 
     def changed_lists(self, caller: Caller) -> list[ListName]:
         """The lists that this caller would now find different."""
+        if self.before and self.after and self.before.admits(caller) and not self.after.admits(caller):
+            return [name for name in LIST_NAMES if any(item.visible_to(caller) for item in self.before.listed(name))]
         changed = {_LISTS[change.kind] for change in (*self.changes, *self.knock_ons) if change.shows_to(caller)}
         return [name for name in LIST_NAMES if name in changed]
 
@@ -95,8 +97,17 @@ class ServerPlan:
                 changed.add(_LISTS[change.kind])
             if isinstance(old := change.before, Resource):
                 updated |= any(self.updates(old.listing["uri"], caller) for caller in filter(old.visible_to, callers))
+        if (self.after.scopes - self.before.scopes) or (self.before.public and not self.after.public):
+            changed |= {name for name in LIST_NAMES if any(map(self._is_lost, self.before.listed(name)))}
         methods = [f"notifications/{name}/list_changed" for name in LIST_NAMES if name in changed]
         return [*methods, "notifications/resources/updated"] if updated else methods
+
+    def _is_lost(self, item: Item) -> bool:
+        """Whether a caller that could just see it is no longer admitted."""
+        assert self.before and self.after
+        least = [self.before.scopes | scopes for scopes in item.ways_in]
+        # Only an anonymous caller depends on `public`, and it has no scopes.
+        return not all(self.after.admits(Caller(scopes=s, public_only=self.before.public and not s)) for s in least)
 
     def contents(self) -> Sequence[Change]:
         """`changes`, and for a new server all that it holds."""

@@ -13,14 +13,14 @@ _CODES: dict[Grade, str] = {
     "breaking": """
         server-removed tool-removed resource-removed prompt-removed
         scope-added server-private visibility-narrowed widget-unbound widget-gets-new-shape
-        expose-narrowed prefix-changed tool-hidden
+        expose-narrowed prefix-changed tool-hidden rate-limit-tightened
         argument-required argument-removed argument-type argument-enum argument-bound argument-pattern
         argument-forbidden default-removed input-not-comparable
         output-schema-removed output-field-removed output-field-optional output-type output-enum output-bound
         output-pattern output-field-forbidden output-not-comparable
     """,
     "security": """
-        scope-dropped server-public visible-to-model less-caution
+        scope-dropped server-public visible-to-model less-caution rate-limit-loosened
         csp-origin-added permission-added backend-host-added secret-used secret-sent-elsewhere
         expose-widened binding-dropped handler-changed command-changed
     """,

@@ -193,6 +193,7 @@ class _Grader:
             )
             yield Finding("widget-gets-new-shape", broken.path[:1], message)
         yield from access.of_tool(old, new)
+        yield from access.of_rate(old.rate_limit, new.rate_limit)
         yield from egress.Flows([old]).news(new, old.scopes)
         yield from self._binding(old, new)
 

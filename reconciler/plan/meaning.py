@@ -48,6 +48,7 @@ def meaning(value: Part) -> Json:
         fields |= {"ui": meta.pop("ui", None), "meta": meta or None}
     if isinstance(value, Tool):
         fields |= _backend(value.backend) | {"text": _as_written(value.text), "timeout": value.timeout}
+        fields["rateLimit"] = value.rate_limit and str(value.rate_limit)
     elif isinstance(value, Resource):
         fields["digest"] = value.digest
     elif isinstance(value, Prompt):

@@ -12,7 +12,9 @@ from reconciler.model.caller import ANONYMOUS, OUTSIDER, Caller
 from reconciler.model.errors import UserError
 from reconciler.model.snapshot import Server
 
-_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
+METADATA_KEY = "reconciler.metadata"
+"""In a request's scope, the URL of its protected-resource metadata."""
+LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _FORWARDING_HEADERS = (b"forwarded", b"x-forwarded-", b"via", b"x-real-ip", b"cf-connecting-ip", b"true-client-ip")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
@@ -26,20 +28,22 @@ class Access:
         allowed_hosts: Sequence[str] = (),
         allowed_origins: Sequence[str] = (),
         no_auth: bool = False,
+        admin_host: str = "",
     ) -> None:
         """`host` is the bound address. In another program it is not known, and is taken to be any."""
         host = "" if host is None else host
-        public = _parse("--public-url", public_url, "https://mcp.example.com") if public_url else None
+        public = plain_url("--public-url", public_url, "https://mcp.example.com") if public_url else None
         self.public_origin = public and _origin(public)
         self.prefix = public.path.rstrip("/") if public else ""
         self.allowed_origins = [_allowed_origin(origin) for origin in allowed_origins]
         named = [*map(_allowed_host, allowed_hosts), *([in_url(public.hostname or "")] if public else [])]
         self.is_outside = not all(is_loopback(name) for name in (host, *named))
         self._no_auth = no_auth
-        local = [*_LOOPBACK_NAMES, *([in_url(host)] if is_loopback(host) else [])]
+        local = [*LOOPBACK_NAMES, *([in_url(host)] if is_loopback(host) else [])]
+        bound = [in_url(each) for each in (host, admin_host) if not _is_wildcard(each)]
         self._headers = TransportSecurityMiddleware(
             TransportSecuritySettings(
-                allowed_hosts=_on_any_port([*local, *named, *([] if _is_wildcard(host) else [in_url(host)])]),
+                allowed_hosts=_on_any_port([*local, *named, *bound]),
                 allowed_origins=[
                     *_on_any_port([f"{scheme}://{name}" for name in local for scheme in _DEFAULT_PORTS]),
                     *self.allowed_origins,
@@ -64,17 +68,24 @@ def is_forwarded(request: Request) -> bool:
     return any(name.startswith(_FORWARDING_HEADERS) for name, _ in request.scope["headers"])
 
 
-def turned_away(server: Server, caller: Caller) -> Response:
+def turned_away(request: Request, server: Server, caller: Caller) -> Response:
     if caller.public_only and not server.public:
-        why = "This server is reachable from outside and is not public. Set public: true, or serve with --no-auth."
-        return refusal(403, "access_denied", why)
-    return insufficient_scope(server.scopes)
+        why = "This server is reachable from outside and is not public. Set public: true, or serve with a way to "
+        return refusal(403, "access_denied", f"{why}authenticate, or with --no-auth.")
+    return insufficient_scope(request, server.scopes)
 
 
-def insufficient_scope(scopes: frozenset[str]) -> Response:
+def insufficient_scope(request: Request, scopes: frozenset[str]) -> Response:
     needed = " ".join(sorted(scopes))
-    response = refusal(403, "insufficient_scope", f"This needs the scopes: {needed}")
-    response.headers["WWW-Authenticate"] = f'Bearer error="insufficient_scope", scope="{needed}"'
+    return challenge(request, 403, "insufficient_scope", f"This needs the scopes: {needed}", needed)
+
+
+def challenge(request: Request, status: int, error: str | None, description: str, scope: str | None = None) -> Response:
+    """By RFC 6750, which names no error to a request that has no token."""
+    given = {"error": error, "scope": scope, "resource_metadata": request.scope.get(METADATA_KEY)}
+    parameters = ", ".join(f'{name}="{value}"' for name, value in given.items() if value) or 'realm="mcp"'
+    response = refusal(status, error or "unauthorized", description)
+    response.headers["WWW-Authenticate"] = f"Bearer {parameters}"
     return response
 
 
@@ -116,13 +127,13 @@ def _allowed_host(text: str) -> str:
 
 
 def _allowed_origin(text: str) -> str:
-    url = _parse("--allowed-origin", text, "https://app.example.com", any_scheme=True)
+    url = plain_url("--allowed-origin", text, "https://app.example.com", any_scheme=True)
     if url.path.strip("/") or "*" in text:
         raise UserError(f"--allowed-origin {text!r}: give one origin, with no path or *")
     return _origin(url)
 
 
-def _parse(option: str, text: str, example: str, *, any_scheme: bool = False) -> SplitResult:
+def plain_url(option: str, text: str, example: str, *, any_scheme: bool = False) -> SplitResult:
     try:
         url = urlsplit(text)
         plain = url.hostname and url.port != 0 and not (url.query or url.fragment or url.username)

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import hmac
 import json
+from base64 import b64decode
 from collections.abc import Callable, Coroutine
 from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 from starlette.requests import ClientDisconnect, Request
@@ -12,11 +15,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from reconciler.model.errors import Unreachable, UserError
+from reconciler.model.options import token_in
 from reconciler.model.status import Status
 from reconciler.server import page
 from reconciler.server.access import Access, is_forwarded, not_allowed, refusal
 from reconciler.server.body import body_of, too_large
 from reconciler.server.metrics import CONTENT_TYPE, Metrics
+
+FLAG = "--admin-token-file"
 
 _FRESH = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _ROUTES = "This is the admin port. It has GET /, /status and /metrics, and POST /sync, /rollback, /suspend and /resume."
@@ -35,10 +41,13 @@ class Controls(Protocol):
 
 
 class Admin:
-    def __init__(self, controls: Controls, access: Access, stop: asyncio.Event, *, on_loopback: bool) -> None:
+    def __init__(
+        self, controls: Controls, access: Access, stop: asyncio.Event, token_file: Path | None, *, on_loopback: bool
+    ) -> None:
         self._controls = controls
         self._access = access
         self._stop = stop
+        self._token_file = token_file
         self._on_loopback = on_loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -47,16 +56,29 @@ class Admin:
 
     async def _route(self, request: Request) -> Response:
         path = request.scope["path"]
-        if path != "/metrics":
-            if refused := await self._access.check_headers(request):
-                return refused
-            if not self._on_loopback or is_forwarded(request):
-                return refusal(403, "access_denied", "Beyond loopback, this port serves only /metrics.")
+        if path != "/metrics" and (refused := await self._access.check_headers(request) or self._turned_away(request)):
+            return refused
         if path in ("/", "/status", "/metrics"):
             return await self._show(path) if request.method in ("GET", "HEAD") else not_allowed("GET", "HEAD")
         if path in ("/sync", "/suspend", "/resume", "/rollback"):
             return await self._command(path, request) if request.method == "POST" else not_allowed("POST")
         return refusal(404, "not_found", _ROUTES)
+
+    def _turned_away(self, request: Request) -> Response | None:
+        if self._token_file is None:
+            if self._on_loopback and not is_forwarded(request):
+                return None
+            return refusal(403, "access_denied", "Beyond loopback, all but /metrics need --admin-token-file.")
+        try:
+            token = str(token_in(FLAG, self._token_file))  # Read each time: it may rotate.
+        except UserError:
+            return refusal(503, "unavailable", f"The file in {FLAG} cannot be used.")
+        if hmac.compare_digest(_presented(request), token.encode()):
+            return None
+        response = refusal(401, "invalid_token", f"This needs the token in {FLAG}.")
+        scheme = "Basic" if request.scope["path"] == "/" else "Bearer"
+        response.headers["WWW-Authenticate"] = f'{scheme} realm="reconciler"'
+        return response
 
     async def _show(self, path: str) -> Response:
         status = await self._controls.status()
@@ -92,6 +114,15 @@ class Admin:
         except UserError as error:
             return refusal(*((503, "unreachable") if isinstance(error, Unreachable) else (409, "refused")), str(error))
         return await self._show("/status")
+
+
+def _presented(request: Request) -> bytes:
+    """A browser can give it only as a password, of any user."""
+    scheme, _, given = request.headers.get("authorization", "").encode("latin-1").partition(b" ")
+    with contextlib.suppress(ValueError):
+        if scheme.lower() == b"basic":
+            return b64decode(given).partition(b":")[2]
+    return given.strip() if scheme.lower() == b"bearer" else b""
 
 
 def _arguments(request: Request, body: bytes) -> object:

@@ -1,6 +1,8 @@
 """What one server answers to lists, reads, prompts and calls, in wire shape. No transport shows here."""
 
 import asyncio
+import contextlib
+import math
 from base64 import b64encode
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -11,13 +13,29 @@ from mcp.shared.exceptions import MCPError
 from mcp_types import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 
 from reconciler.backends.client import Client
-from reconciler.backends.runner import Runner
+from reconciler.backends.runner import Runner, failure
+from reconciler.backends.upstream.relay import resumes
+from reconciler.backends.upstream.transports import Unavailable
 from reconciler.model.backend import Forward
 from reconciler.model.caller import Caller
-from reconciler.model.snapshot import Item, ListName, Prompt, RemoteResource, Resource, Server, Widget, unversioned
+from reconciler.model.snapshot import (
+    Item,
+    ListName,
+    Prompt,
+    RemoteResource,
+    Resource,
+    Server,
+    Tool,
+    Widget,
+    unversioned,
+)
 from reconciler.model.template import fill_text, reach
 from reconciler.model.values import Json
 from reconciler.server import paging
+from reconciler.server.audit import Ending, ending_of
+from reconciler.server.auth.visits import Visits
+from reconciler.server.metrics import Metrics
+from reconciler.server.rates import Rates
 from reconciler.server.remote import remote_resource
 from reconciler.server.retained import Retained
 from reconciler.widgets.origin import html_with_origin, listing_with_origin
@@ -38,13 +56,16 @@ class Services:
     """Waits briefly for the source to be read again."""
     recalled: dict[str, Sequence[Widget]]
     """By server, the versions of widgets from before a restart. The first revision takes them."""
+    metrics: Metrics
 
 
 class Catalog:
-    """Each method takes `self.server` once, before it awaits anything, and so answers from one revision."""
+    """Each method takes its `view` once, before it awaits anything, and so answers from one revision."""
 
-    def __init__(self, server: Server, services: Services) -> None:
+    def __init__(self, server: Server, services: Services, visits: Visits | None) -> None:
         self.server = server
+        self.visits = visits
+        self._rates = Rates()
         self._services = services
         self._retained = Retained(services.retain_widgets, server, services.recalled.get(server.name, ()))
 
@@ -53,12 +74,15 @@ class Catalog:
             self._retained.advance(self.server, server)
             self.server = server
 
+    def view(self, caller: Caller) -> Server:
+        return self.visits.view(self.server, caller) if self.visits else self.server
+
     def widget_versions(self) -> Sequence[Widget]:
         return self._retained.versions(self.server)
 
     def lacking(self, method: str, params: Json, caller: Caller) -> frozenset[str] | None:
         """The scopes that this request needs, if the caller lacks any."""
-        server = self.server
+        server = self.view(caller)
         name, uri = str(params.get("name")), str(params.get("uri"))
         items: list[Item | None] = []
         if method == "tools/call":
@@ -66,7 +90,7 @@ class Catalog:
         elif method == "prompts/get":
             items = [server.prompts.get(name)]
         elif method == "completion/complete":
-            items = [self._completed(params.get("ref"))]
+            items = [_completed(server, params.get("ref"))]
         elif method in ("resources/read", "resources/subscribe") and (remote := remote_resource(server, uri)):
             items = [remote]
         elif method in ("resources/read", "resources/subscribe"):
@@ -83,7 +107,7 @@ class Catalog:
         """Over HTTP the endpoint has already refused with a 403, unless a swap came in between."""
         if not self.server.admits(caller) or self.lacking(method, params, caller):
             raise MCPError(INVALID_REQUEST, "insufficient_scope")
-        return self.server
+        return self.view(caller)
 
     def list(self, name: ListName | Literal["templates"], cursor: str | None, caller: Caller) -> Json:
         server = self.check(f"{name}/list", {}, caller)
@@ -94,17 +118,37 @@ class Catalog:
         key = "resourceTemplates" if name == "templates" else name
         return {key: [self._listing(item) for item in items], "nextCursor": next_cursor, **UNCACHED}
 
-    async def call(self, name: str, arguments: Json, client: Client) -> Json:
-        server = self.check("tools/call", {"name": name}, client.caller)
+    async def call(self, name: str, arguments: Json, client: Client, ended: Callable[[Ending], None]) -> Json:
+        """`ended` is told how, unless it is by an error or a cancellation."""
+        try:
+            server = self.check("tools/call", {"name": name}, client.caller)
+        except MCPError:
+            ended("denied")
+            raise
         if (tool := server.tools.get(name)) is None:
+            ended("unknown_tool")
             raise MCPError(INVALID_PARAMS, f"Unknown tool: {name}")
-        return await self._services.runner.call(server, tool, arguments, client)
+        if refused := self._past_its_rate(name, tool, client):
+            ended("rate_limited")
+            return refused
+        ended(ending_of(result := await self._services.runner.call(server, tool, arguments, client)))
+        return result
+
+    def _past_its_rate(self, name: str, tool: Tool, client: Client) -> Json | None:
+        is_an_answer = client.is_stateless and isinstance(tool.backend, Forward) and resumes(client.params)
+        if tool.rate_limit is None or is_an_answer:
+            return None
+        caller = client.caller
+        if not (seconds := math.ceil(self._rates.wait((name, caller.name, caller.address), tool.rate_limit))):
+            return None
+        message = f"This tool's rate limit of {tool.rate_limit} is reached. It was not run. Retry in {seconds} s."
+        return failure(message) | {"_meta": {"reconciler/retryAfterSeconds": seconds}}
 
     async def complete(self, client: Client) -> Json:
         """Only an upstream has anything to suggest."""
         server, ref = self.check("completion/complete", client.params, client.caller), client.params["ref"]
         params: Json = {key: client.params[key] for key in ("argument", "context") if key in client.params}
-        match item := self._completed(ref):
+        match item := _completed(server, ref):
             case Prompt(text=Forward(upstream, name)):
                 params["ref"] = ref | {"name": name}
             case RemoteResource(upstream=upstream):
@@ -145,19 +189,14 @@ class Catalog:
         )
         return result | UNCACHED if result["resultType"] == "complete" else result
 
-    async def subscribed(self, uris: Iterable[str]) -> None:
+    async def subscribed(self, uris: Iterable[str], caller: Caller) -> None:
         """Returns once the upstreams that have any of these know that a client is subscribed."""
-        server, by_upstream = self.server, defaultdict(set)
+        server, by_upstream = self.view(caller), defaultdict(set)
         for uri in uris:
             if remote := remote_resource(server, uri):
-                by_upstream[self._services.runner.upstreams.live(server.name, remote.upstream)].add(uri)
+                with contextlib.suppress(Unavailable):
+                    by_upstream[self._services.runner.upstreams.for_caller(server, remote.upstream, caller)].add(uri)
         await asyncio.gather(*(connection.subscribe(frozenset(own)) for connection, own in by_upstream.items()))
-
-    def _completed(self, ref: Any) -> Item | None:
-        if reach(ref, ("type",)) == "ref/prompt":
-            return self.server.prompts.get(str(ref.get("name")))
-        uri = str(reach(ref, ("uri",)))
-        return remote_resource(self.server, uri) or self.server.resources.get(uri)
 
     async def _read_own(self, uri: str, caller: Caller) -> Json | None:
         found = self._exactly(uri, caller)
@@ -183,8 +222,15 @@ class Catalog:
         return current or (self._current_widget(uri, caller) and self._retained.get(uri))
 
     def _current_widget(self, uri: str, caller: Caller) -> Resource | None:
-        base = unversioned(uri)
-        return self.server.readable(base, caller) if base in self.server.widgets else None
+        base, server = unversioned(uri), self.view(caller)
+        return server.readable(base, caller) if base in server.widgets else None
 
     def _listing(self, item: Item) -> Json:
         return listing_with_origin(item.listing, self._services.origin) if isinstance(item, Widget) else item.listing
+
+
+def _completed(server: Server, ref: Any) -> Item | None:
+    if reach(ref, ("type",)) == "ref/prompt":
+        return server.prompts.get(str(ref.get("name")))
+    uri = str(reach(ref, ("uri",)))
+    return remote_resource(server, uri) or server.resources.get(uri)

@@ -14,10 +14,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from reconciler.model import limits
 from reconciler.model.caller import LOCAL_USER, Caller
 from reconciler.model.values import Json
+from reconciler.server.audit import Software
 
 Context = ServerRequestContext[Any, Any]
 
 CALLER_KEY = "reconciler.caller"
+CHALLENGES_KEY = "reconciler.challenges"
 SESSION_HEADER = "mcp-session-id"
 
 _LEVELS = get_args(types.LoggingLevel)
@@ -35,6 +37,12 @@ def caller_of(context: Context) -> Caller:
 
 def session_of(context: Context) -> str | None:
     return None if context.request is None else context.request.headers.get(SESSION_HEADER)
+
+
+def software_of(context: Context) -> Software:
+    said = context.session.client_params
+    declared = context.session.client_capabilities
+    return Software.of(said and {"name": said.client_info.name}, declared and {"extensions": declared.extensions})
 
 
 class RequestClient:
@@ -66,6 +74,10 @@ class RequestClient:
         if self.log_level and _LEVELS.index(message.level) >= _LEVELS.index(self.log_level):
             notification = types.LoggingMessageNotification(params=message)
             await self._context.session.send_notification(notification, self._context.request_id)
+
+    def challenge(self, status: int, header: str) -> None:
+        if self._context.request is not None:
+            self._context.request.scope.get(CHALLENGES_KEY, []).append((status, header))
 
     async def ask(self, method: str, params: Json) -> Json:
         request: Any = types.Request[Json, str](method=method, params=params)

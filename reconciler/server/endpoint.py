@@ -3,7 +3,10 @@
 import asyncio
 import contextlib
 
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types import CLIENT_CAPABILITIES_META_KEY, CLIENT_INFO_META_KEY
 from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,8 +14,10 @@ from starlette.types import Message, Receive, Send
 
 from reconciler.model import limits
 from reconciler.model.caller import Caller
+from reconciler.model.template import reach
 from reconciler.model.values import Json
 from reconciler.server.access import insufficient_scope, refusal, turned_away
+from reconciler.server.audit import Software
 from reconciler.server.body import body_of, too_large
 from reconciler.server.client import CALLER_KEY, SESSION_HEADER
 from reconciler.server.inflight import InFlight
@@ -56,21 +61,33 @@ class Endpoint:
             self._in_flight.end(request)
 
     async def _serve(self, request: Request, caller: Caller, send: Send) -> Response | None:
-        if not self.mcp.catalog.server.admits(caller):
-            return turned_away(self.mcp.catalog.server, caller)
+        if (body := await body_of(request)) is None:
+            return too_large()
+        method, params = _peek(body)
+        listener = self.mcp.listeners.get(request.headers.get(SESSION_HEADER, ""))
+        if not _take_up_session(request, listener, caller):
+            return refusal(404, "not_found", "Session not found")
+        if refused := self._refusal(request, method, params, caller):
+            if method == "tools/call":
+                meta = params.get("_meta")
+                said = (reach(meta, (key,)) for key in (CLIENT_INFO_META_KEY, CLIENT_CAPABILITIES_META_KEY))
+                software = listener.software if listener else Software.of(*said)
+                self.mcp.audit(self.mcp.called(str(params.get("name")), caller, software), "denied", 0)
+            return refused
         if request.method == "GET":
             self._in_flight.end(request)
             return await self._stream(request, caller, send)
-        if (body := await body_of(request)) is None:
-            return too_large()
-        # The SDK would answer 200 with an error inside, but clients ask for more scopes only on a 403.
-        method, params = _peek(body)
-        if lacking := self.mcp.catalog.lacking(method, params, caller):
-            return insufficient_scope(lacking)
         if method == "subscriptions/listen":
             self._in_flight.end(request)
         await self._sessions.handle_request(request.scope, _replaying(body, request.receive), send)
         return None
+
+    def _refusal(self, request: Request, method: str, params: Json, caller: Caller) -> Response | None:
+        """The SDK would answer 200 with an error inside, but clients ask for more scopes only on a 403."""
+        if not self.mcp.catalog.server.admits(caller):
+            return turned_away(request, self.mcp.catalog.server, caller)
+        lacking = self.mcp.catalog.lacking(method, params, caller)
+        return insufficient_scope(request, lacking) if lacking else None
 
     async def _stream(self, request: Request, caller: Caller, send: Send) -> Response | None:
         """A handshake client's GET stream. The SDK cannot be asked to end one, so it is told that the client left."""
@@ -97,6 +114,19 @@ class Endpoint:
         if unfinished:
             await send({"type": "http.response.body"})
         return None
+
+
+def _take_up_session(request: Request, listener: Listener | None, caller: Caller) -> bool:
+    """The SDK keeps a session to the `sub` that began it. An anonymous one goes to the first who logs in on it."""
+    is_its_own = listener is not None and listener.caller.sub == caller.sub
+    if listener and listener.began_anonymous:
+        if not (is_its_own := is_its_own or listener.caller.sub is None):
+            return False
+    elif caller.sub:
+        request.scope["user"] = AuthenticatedUser(AccessToken(token="", client_id="", scopes=[], subject=caller.sub))
+    if listener and is_its_own:
+        listener.caller = caller
+    return True
 
 
 async def _set_on_disconnect(receive: Receive, event: asyncio.Event) -> None:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from mcp.shared.subscriptions import ResourceUpdated
 
 from reconciler.model.caller import Caller
-from reconciler.model.snapshot import Snapshot, Widget
+from reconciler.model.snapshot import Server, Snapshot, Widget
 from reconciler.model.status import Audience
 from reconciler.plan import Plan
+from reconciler.server.auth.visits import Visits
 from reconciler.server.catalog import Services
 from reconciler.server.endpoint import Endpoint
+from reconciler.server.listeners import Listeners
 from reconciler.server.protocol import McpServer
 from reconciler.server.remote import remote_resource
 
@@ -21,6 +23,8 @@ class Gateway:
         self.is_serving = False
         self.ready = asyncio.Event()
         """Set once it is serving, and each upstream has been listed or waited for."""
+        upstreams = services.runner.upstreams
+        self.visits = Visits(upstreams, self._the_only_server) if upstreams.judge else None
         self._services = services
         self._running: dict[Endpoint, asyncio.Task[None]] = {}
         """Those that are live, and those of removed servers until their last call ends."""
@@ -33,7 +37,8 @@ class Gateway:
             if name in self.endpoints:
                 self.endpoints[name].mcp.swap(server, plan.servers.get(name))
             else:
-                self.endpoints[name] = self._start(Endpoint(McpServer(server, self._services)))
+                self.endpoints[name] = self._start(Endpoint(McpServer(server, self._services, self.visits)))
+            self.endpoints[name].mcp.revision = snapshot.revision
         self._services.recalled.clear()
         self.is_serving = True
 
@@ -68,6 +73,10 @@ class Gateway:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _the_only_server(self) -> tuple[Server, Listeners]:
+        (endpoint,) = self.endpoints.values()
+        return endpoint.mcp.catalog.server, endpoint.mcp.listeners
 
     def _start(self, endpoint: Endpoint) -> Endpoint:
         self._running[endpoint] = task = asyncio.create_task(endpoint.run())

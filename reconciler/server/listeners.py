@@ -5,8 +5,9 @@ no other. The backlog is a set, so it cannot grow, and quick changes share a not
 """
 
 import asyncio
+import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 
@@ -23,8 +24,10 @@ from reconciler.model.caller import Caller
 from reconciler.model.snapshot import LIST_NAMES, ListName
 from reconciler.model.status import Audience
 from reconciler.plan import ServerPlan
+from reconciler.server.audit import Software
 
 EVERY_LEVEL = "debug"
+_LAST_WORD_SECONDS = 1
 
 _EVENTS: dict[ListName, ServerEvent] = {
     "tools": ToolsListChanged(),
@@ -39,6 +42,11 @@ _KINDS = {type(event): f"{name}/list_changed" for name, event in _EVENTS.items()
 class Listener:
     def __init__(self, caller: Caller, lists: Iterable[ListName] = LIST_NAMES, uris: Iterable[str] = ()) -> None:
         self.caller = caller
+        """As of its last request, since a handshake session can outlast a token."""
+        self.opened_by = caller
+        """Whose token the stream was opened with."""
+        self.began_anonymous = caller.sub is None
+        self.software = Software()
         self.lists = frozenset(lists)
         self.uris = set(uris)
         self.log_level = EVERY_LEVEL
@@ -57,14 +65,25 @@ class Listener:
             self._wake.set()
 
     @contextmanager
-    def streaming(self, end: asyncio.Event) -> Iterator[None]:
-        self.stream = end
+    def streaming(self, end: asyncio.Event, caller: Caller) -> Iterator[None]:
+        """It ends when the caller's token does."""
+        self.stream, self.caller, self.opened_by = end, caller, caller
         self._wake.set()
+        expiry = self.end_stream_in(caller.expires_at - time.time()) if caller.expires_at else None
         try:
             yield
         finally:
+            if expiry:
+                expiry.cancel()
             if self.stream is end:
                 self.stream = None
+
+    def end_stream_in(self, seconds: float) -> asyncio.TimerHandle:
+        """This stream, and not one that follows it."""
+        stream = self.stream
+        return asyncio.get_running_loop().call_later(
+            seconds, lambda: self.end_stream() if self.stream is stream else None
+        )
 
     async def events(self, until: asyncio.Event | None = None) -> AsyncIterator[ServerEvent]:
         """Events wait while no stream is open, since the SDK would drop them."""
@@ -90,6 +109,9 @@ class Listeners:
     def is_full(self) -> bool:
         return len(self._listeners) >= limits.LISTENERS
 
+    def __iter__(self) -> Iterator[Listener]:
+        return iter(self._listeners.values())
+
     def get(self, key: object) -> Listener | None:
         return self._listeners.get(key)
 
@@ -107,23 +129,26 @@ class Listeners:
     @contextmanager
     def stream(self, key: object, new: Listener, end: asyncio.Event) -> Iterator[Listener]:
         """`hold`, with a stream open until `end` is set. One that opens after `close` ends at once."""
-        with self.hold(key, new) as listener, listener.streaming(end):
-            listener.caller = new.caller
+        with self.hold(key, new) as listener, listener.streaming(end, new.caller):
             if self.closed:
                 end.set()
             yield listener
 
-    def notify(self, plan: ServerPlan) -> None:
-        changed_lists, updates = cache(plan.changed_lists), cache(plan.updates)
-        for listener in self._listeners.values():
-            if plan.after is None or not plan.after.admits(listener.caller):
-                listener.end_stream()
+    def notify(self, plan_for: Callable[[Caller], ServerPlan | None]) -> None:
+        changed_lists, updates = cache(ServerPlan.changed_lists), cache(ServerPlan.updates)
+        for listener in self:
+            if (plan := plan_for(listener.caller)) is None or plan.after is None:
                 continue
-            for name in changed_lists(listener.caller):
+            rights = listener.caller.rights
+            was_admitted, is_admitted = (bool(side and side.admits(rights)) for side in (plan.before, plan.after))
+            for name in changed_lists(plan, rights) if was_admitted or is_admitted else ():
                 if name in listener.lists:
                     listener.tell(_EVENTS[name])
+            if not is_admitted:
+                listener.uris.clear()
+                listener.end_stream_in(_LAST_WORD_SECONDS)
             for uri in listener.uris:
-                if updates(uri, listener.caller):
+                if updates(plan, uri, rights):
                     listener.tell(ResourceUpdated(uri))
 
     async def events(self, listener: Listener, until: asyncio.Event | None = None) -> AsyncIterator[ServerEvent]:

@@ -7,10 +7,14 @@ from typing import Any, get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from reconciler.model import limits
+from reconciler.model.snapshot import Server
 from reconciler.model.status import State, Status
+from reconciler.server.audit import Called, Ending
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
+_OTHER = "(other)"
 _STATES = get_args(State)
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -25,6 +29,17 @@ class Metrics:
             "reconciler_last_success_timestamp_seconds", "When a pass last ended synced.", registry=own
         )
         self._webhooks = Counter("reconciler_webhooks", "Deliveries, accepted or refused.", ["outcome"], registry=own)
+        by_tool = ("server", "tool")
+        self._calls = Counter("reconciler_calls", "Calls of tools.", (*by_tool, "outcome"), registry=own)
+        self._call_seconds = Histogram(
+            "reconciler_call_duration_seconds", "Of each call that ran.", ["server"], buckets=_SECONDS, registry=own
+        )
+        self._app_only = Counter("reconciler_app_only_calls", "Calls that only a widget makes.", by_tool, registry=own)
+        self._fallbacks = Counter(
+            "reconciler_text_fallbacks", "Calls whose widget is not shown.", by_tool, registry=own
+        )
+        self._reads = Counter("reconciler_widget_reads", "Reads of widgets.", ("server", "widget"), registry=own)
+        self._names: set[tuple[str, str]] = set()
         for state in _STATES[1:]:  # A series that first appears at 1 shows no increase.
             self._passes.labels(state)
         for outcome in ("accepted", "refused"):
@@ -38,6 +53,26 @@ class Metrics:
 
     def count_webhook(self, is_accepted: bool) -> None:
         self._webhooks.labels("accepted" if is_accepted else "refused").inc()
+
+    def count_call(self, called: Called, ending: Ending, seconds: float) -> None:
+        labels = called.server, self._label(called.server, called.name) if called.tool else _OTHER
+        self._calls.labels(*labels, ending).inc()
+        if called.tool and ending not in ("denied", "rate_limited"):
+            self._call_seconds.labels(called.server).observe(seconds)
+            if called.tool.ui("visibility") == ["app"]:
+                self._app_only.labels(*labels).inc()
+            elif called.has_widget and not called.software.shows_apps:
+                self._fallbacks.labels(*labels).inc()
+
+    def count_widget_read(self, server: Server, uri: str) -> None:
+        is_known = uri in server.widgets or uri in server.resources or uri in server.unlisted
+        self._reads.labels(server.name, self._label(server.name, uri) if is_known else _OTHER).inc()
+
+    def _label(self, server: str, name: str) -> str:
+        """Only for a name that is served, so that no caller can make one up."""
+        if len(self._names) < limits.METRIC_NAMES:
+            self._names.add((server, name))
+        return name if (server, name) in self._names else _OTHER
 
     def scrape(self, status: Status) -> bytes:
         return generate_latest(self._registry) + generate_latest(_Current(status))

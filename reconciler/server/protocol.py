@@ -1,6 +1,7 @@
 """A `Catalog` and its listeners as a server of the SDK, for both protocol generations."""
 
 import asyncio
+import time
 from functools import partial
 from typing import Any, Literal
 
@@ -13,12 +14,15 @@ from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, event_to_notifica
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from reconciler.model import limits
-from reconciler.model.snapshot import LIST_NAMES, ListName, Server
+from reconciler.model.caller import Caller
+from reconciler.model.snapshot import LIST_NAMES, ListName, Server, unversioned
 from reconciler.model.template import reach
 from reconciler.model.values import Json
 from reconciler.plan import ServerPlan
+from reconciler.server.audit import Called, Ending, Software
+from reconciler.server.auth.visits import Visits
 from reconciler.server.catalog import Catalog, Services
-from reconciler.server.client import Context, RequestClient, caller_of, session_of
+from reconciler.server.client import Context, RequestClient, caller_of, session_of, software_of
 from reconciler.server.listeners import EVERY_LEVEL, Listener, Listeners
 from reconciler.widgets.identity import EXTENSION, MIME_TYPE
 
@@ -27,8 +31,10 @@ _HANDSHAKE_NOT_FOUND = -32002
 
 
 class McpServer(SdkServer[Any]):
-    def __init__(self, server: Server, services: Services) -> None:
-        self.catalog = Catalog(server, services)
+    def __init__(self, server: Server, services: Services, visits: Visits | None) -> None:
+        self.catalog = Catalog(server, services, visits)
+        self.revision = ""
+        self._metrics = services.metrics
         self.listeners = Listeners()
         # Without this lookup the SDK lists every tool on each stateless call.
         super().__init__(server.name, get_tool_input_schema=self._input_schema)
@@ -53,7 +59,15 @@ class McpServer(SdkServer[Any]):
         self.catalog.swap(server)
         self._describe(server)
         if plan:
-            self.listeners.notify(plan)
+            self.listeners.notify(self.catalog.visits.swap() if self.catalog.visits else lambda _: plan)
+
+    def called(self, name: str, caller: Caller, software: Software) -> Called:
+        server = self.catalog.view(caller)
+        return Called(server.name, self.revision, name, server.tools.get(name), caller, software)
+
+    def audit(self, called: Called, ending: Ending, seconds: float) -> None:
+        called.write(ending, seconds)
+        self._metrics.count_call(called, ending, seconds)
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         """By default the handshake says `listChanged: false`, and clients then ignore the notifications."""
@@ -77,7 +91,15 @@ class McpServer(SdkServer[Any]):
         return self.catalog.list(name, params.cursor, caller_of(ctx))
 
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Json:
-        return await self.catalog.call(params.name, params.arguments or {}, self._client(ctx))
+        called, started = self.called(params.name, caller_of(ctx), software_of(ctx)), time.monotonic()
+        endings: list[Ending] = ["error"]
+        try:
+            return await self.catalog.call(params.name, params.arguments or {}, self._client(ctx), endings.append)
+        except asyncio.CancelledError:
+            endings.append("cancelled")
+            raise
+        finally:
+            self.audit(called, endings[-1], time.monotonic() - started)
 
     async def _prompt(self, ctx: Context, params: types.GetPromptRequestParams) -> Json:
         return await self.catalog.prompt(params.name, params.arguments or {}, self._client(ctx))
@@ -98,6 +120,8 @@ class McpServer(SdkServer[Any]):
             raise MCPError(not_found if is_lost else error.code, error.message, error.data) from None
         if result is None:
             raise MCPError(not_found, "Resource not found", {"uri": params.uri})
+        if params.uri.startswith("ui://"):
+            self._metrics.count_widget_read(self.catalog.view(client.caller), unversioned(params.uri))
         return result
 
     async def _set_level(self, ctx: Context, params: types.SetLevelRequestParams) -> Json:
@@ -112,7 +136,9 @@ class McpServer(SdkServer[Any]):
         asked = params.notifications
         lists = [name for name in LIST_NAMES if getattr(asked, f"{name}_list_changed")]
         honoured: Json = {f"{name}_list_changed": True for name in lists}
-        uris = asked.resource_subscriptions or None
+        # One URI that it may not read does not cost a client its stream. The acknowledgement leaves that one out.
+        lacking = partial(self.catalog.lacking, "resources/subscribe", caller=caller_of(ctx))
+        uris = [uri for uri in asked.resource_subscriptions or () if not lacking({"uri": uri})] or None
         meta = {SUBSCRIPTION_ID_META_KEY: ctx.request_id}
         acknowledgement = types.SubscriptionsAcknowledgedNotification(
             params=types.SubscriptionsAcknowledgedNotificationParams(
@@ -121,7 +147,7 @@ class McpServer(SdkServer[Any]):
         )
         listener, end = Listener(caller_of(ctx), lists, uris or ()), asyncio.Event()
         with self.listeners.stream(listener, listener, end):
-            await self.catalog.subscribed(uris or ())
+            await self.catalog.subscribed(uris or (), listener.caller)
             await ctx.session.send_notification(acknowledgement, ctx.request_id)
             async for event in self.listeners.events(listener, until=end):
                 await ctx.session.send_notification(event_to_notification(event, meta), ctx.request_id)
@@ -136,6 +162,7 @@ class McpServer(SdkServer[Any]):
         if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
             return
         with self.listeners.hold(session_of(ctx), Listener(caller_of(ctx))) as listener:
+            listener.software = software_of(ctx)
             if ctx.request is None:  # A pipe is always open. Over HTTP the endpoint sees the GET stream come and go.
                 listener.stream = asyncio.Event()
             async for event in self.listeners.events(listener):
@@ -144,7 +171,7 @@ class McpServer(SdkServer[Any]):
     async def _subscribe(self, ctx: Context, params: types.SubscribeRequestParams) -> Json:
         self.catalog.check(ctx.method, {"uri": params.uri}, caller_of(ctx))
         self._listener(ctx).uris.add(params.uri)
-        await self.catalog.subscribed([params.uri])
+        await self.catalog.subscribed([params.uri], caller_of(ctx))
         return {}
 
     async def _unsubscribe(self, ctx: Context, params: types.UnsubscribeRequestParams) -> Json:

@@ -8,6 +8,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from reconciler.server.access import Access, refusal
+from reconciler.server.auth.gate import Gate
 from reconciler.server.endpoint import Endpoint
 from reconciler.server.gateway import Gateway
 from reconciler.server.webhook import Webhook
@@ -15,19 +16,17 @@ from reconciler.server.webhook import Webhook
 _PROBES = ("/healthz", "/readyz")
 
 
-def main_app(gateway: Gateway, access: Access, only_server: str | None, webhook: Webhook | None) -> ASGIApp:
-    def endpoint_at(path: str) -> Endpoint | None:
-        if path == "/mcp" and only_server:
-            return gateway.endpoints.get(only_server)
-        return gateway.endpoints.get(path.removeprefix("/mcp/"))
-
-    async def route(request: Request) -> Response | Endpoint:
+def main_app(gateway: Gateway, access: Access, gate: Gate, webhook: Webhook | None) -> ASGIApp:
+    def path_of(request: Request) -> str:
         # A proxy may or may not strip the public prefix, and the prefix may itself be /mcp.
-        path = request.scope["path"].removesuffix("/")
+        path: str = request.scope["path"].removesuffix("/")
         if (mount := request.scope.get("root_path")) and path.startswith(f"{mount}/"):
             path = path.removeprefix(mount)
-        if access.prefix and not endpoint_at(path):
-            path = path.removeprefix(access.prefix) if path.startswith(f"{access.prefix}/") else path
+        if access.prefix and not gate.endpoint_at(path) and path.startswith(f"{access.prefix}/"):
+            path = path.removeprefix(access.prefix)
+        return path
+
+    async def route(request: Request, path: str) -> Response | Endpoint:
         if path in _PROBES:
             return _probe(path, gateway.ready.is_set())
         if path == "/webhook" and webhook:
@@ -36,14 +35,15 @@ def main_app(gateway: Gateway, access: Access, only_server: str | None, webhook:
             return refused
         if not gateway.is_serving and path.startswith("/mcp"):
             return refusal(503, "unavailable", "No revision is being served yet. See `reconciler status`.")
-        return endpoint_at(path) or refusal(404, "not_found", "There is no server here. Each is at /mcp/<name>.")
+        found = gate.endpoint_at(path) or await gate.route(request, path)
+        return found or refusal(404, "not_found", "There is no server here. Each is at /mcp/<name>.")
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
         with contextlib.suppress(ClientDisconnect):
-            found = await route(request)
+            found = await route(request, path := path_of(request))
             if isinstance(found, Endpoint):
-                await found.handle(request, access.caller(request), send)
+                await gate.admit(request, found, path, send)
             else:
                 await found(scope, receive, send)
 

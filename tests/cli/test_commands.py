@@ -65,9 +65,9 @@ def test_a_failure_is_exit_2_and_a_remedy(tmp_path, arguments, says):
     assert (result.returncode, says in result.stderr, "Traceback" in result.stderr) == (2, True, False), result.stderr
 
 
-def test_a_protection_that_is_not_there_is_refused_in_the_environment_too(tmp_path):
+def test_a_protection_that_cannot_be_given_is_refused_in_the_environment_too(tmp_path):
     result = run("serve", tmp_path, "--port", "0", env={"RECONCILER_TOKENS_FILE": "tokens.yaml"})
-    assert (result.returncode, "RECONCILER_TOKENS_FILE" in result.stderr) == (2, True)
+    assert (result.returncode, "--tokens-file tokens.yaml" in result.stderr) == (2, True)
 
 
 def test_every_option_is_an_environment_variable():

@@ -33,6 +33,11 @@ def prompt(*arguments, **more):
 
 OF_A_TOOL = [
     ({}, {"scopes": "a"}, ["scope-added"]),
+    ({}, {"rateLimit": "10/minute"}, ["rate-limit-tightened"]),
+    ({"rateLimit": "10/minute"}, {}, ["rate-limit-loosened"]),
+    ({"rateLimit": "10/minute"}, {"rate_limit": "11 per Minute"}, ["rate-limit-loosened"]),
+    ({"rateLimit": "60/minute"}, {"rateLimit": "1/second"}, ["rate-limit-tightened"]),
+    ({"rateLimit": "5/second"}, {"rateLimit": "60/minute"}, ["rate-limit-tightened", "rate-limit-loosened"]),
     ({"scopes": ["a", "b"]}, {"scopes": ["b", "c"]}, ["scope-added", "scope-dropped"]),
     ({}, {"ui": {"visibility": "app"}}, ["visibility-narrowed"]),
     ({"ui": {"visibility": "app"}}, {}, ["visible-to-model"]),

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 from playwright.sync_api import expect
 
+from tests.support.clients import bearer
 from tests.support.editions import edition
 from tests.support.repo import server, tool, write
 from tests.support.serving import PATIENCE, run
@@ -70,3 +71,25 @@ def test_the_page_before_anything_is_live(git_server, serve, page):
     page.goto(serve(git_server.remote).admin)
     for text in ("unreachable", "Nothing is live yet", git_server.remote):
         expect(page.locator("header")).to_contain_text(text)
+
+
+def test_with_a_token_all_but_metrics_need_it_and_a_proxy_may_forward(tmp_path, serve):
+    file = write(tmp_path, {"token": "s3cret\r\n"}) / "token"
+    serving = serve(write(tmp_path / "root", edition(1)), "--admin-token-file", file)
+
+    def answers(**how):
+        routes = [("GET", "/"), ("GET", "/status"), ("POST", "/sync"), ("POST", "/rollback"), ("GET", "/metrics")]
+        return [httpx2.request(method, serving.admin + path, **how).status_code for method, path in routes]
+
+    assert answers() == answers(headers=bearer("s3cre")) == answers(auth=("s3cret", "")) == [401, 401, 401, 401, 200]
+    assert (
+        answers(headers=bearer("s3cret") | {"Via": "proxy"})
+        == answers(auth=("", "s3cret"))
+        == [200, 200, 200, 409, 200]
+    )
+    assert httpx2.get(serving.admin).headers["www-authenticate"].startswith("Basic")
+    assert "--admin-token-file" in run("status", "--admin-url", serving.admin).stderr
+    file.write_text("rotated")
+    assert run("status", "--admin-url", serving.admin, "--admin-token-file", file).returncode == 0
+    file.write_text("")
+    assert answers(headers={"Authorization": "Bearer"}) == [503, 503, 503, 503, 200]

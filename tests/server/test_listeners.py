@@ -8,20 +8,12 @@ import pytest
 from reconciler.model import limits
 from reconciler.model.caller import ANONYMOUS
 from reconciler.server.listeners import Listener, Listeners
-from tests.support.clients import PROMPTS, TOOLS, handshake, listening, names, post, stateless
+from tests.support.clients import PROMPTS, TOOLS, handshake, listening, names, post, stateless, stream
 from tests.support.repo import server, tool
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:resources/subscribe")]
 
 LAST = {"prompts": [{"name": "last", "text": "."}]}
-
-
-def stream(url, generation):
-    if generation == "legacy":
-        return httpx2.stream("GET", url, headers=handshake(url), timeout=60)
-    return httpx2.stream(
-        "POST", url, **stateless("subscriptions/listen", notifications={"toolsListChanged": True}), timeout=60
-    )
 
 
 async def test_what_a_client_cannot_see_is_not_announced(repo, serve, generation):

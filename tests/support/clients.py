@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 
 import httpx2
 from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.inbound import encode_header_value
 
 from tests.support.serving import PATIENCE
@@ -15,7 +17,21 @@ ACCEPT = {"Accept": "application/json, text/event-stream"}
 ENVELOPE = {"io.modelcontextprotocol/protocolVersion": STATELESS, "io.modelcontextprotocol/clientCapabilities": {}}
 
 
-def connect(target, generation=STATELESS, **more):
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"} if token else {}
+
+
+@contextlib.asynccontextmanager
+async def over_http(url, **options):
+    async with (
+        httpx2.AsyncClient(timeout=PATIENCE, **options) as http,
+        streamable_http_client(url, http_client=http) as pair,
+    ):
+        yield pair
+
+
+def connect(target, generation=STATELESS, token=None, **more):
+    target = over_http(target, headers=bearer(token)) if token else target
     return Client(target, mode="legacy" if generation == "legacy" else "auto", cache=None, **more)
 
 
@@ -39,10 +55,10 @@ class Heard:
 
 
 @contextlib.asynccontextmanager
-async def listening(target, generation, uris=()):
+async def listening(target, generation, uris=(), token=None):
     heard = Heard()
     async with contextlib.AsyncExitStack() as stack:
-        client = await stack.enter_async_context(connect(target, generation, message_handler=heard))
+        client = await stack.enter_async_context(connect(target, generation, token, message_handler=heard))
         if generation == "legacy":
             for uri in uris:
                 await client.subscribe_resource(uri)
@@ -78,10 +94,29 @@ def post(url, method="tools/list", headers=None, **params):
     return httpx2.post(url, **stateless(method, headers, **params), timeout=PATIENCE)
 
 
-def handshake(url):
+def handshake(url, token=None, capabilities=None):
     """The headers of a bare handshake session, which has no GET stream yet."""
-    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "bare", "version": "0"}}
-    reply = httpx2.post(url, json={"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}, headers=ACCEPT)
-    headers = ACCEPT | {"Mcp-Session-Id": reply.headers["mcp-session-id"], "MCP-Protocol-Version": "2025-11-25"}
+    us = {"name": "bare", "version": "0"}
+    hello = {"protocolVersion": "2025-11-25", "capabilities": capabilities or {}, "clientInfo": us}
+    headers = ACCEPT | bearer(token)
+    reply = httpx2.post(url, json=message("initialize", **hello), headers=headers).raise_for_status()
+    headers |= {"Mcp-Session-Id": reply.headers["mcp-session-id"], "MCP-Protocol-Version": "2025-11-25"}
     httpx2.post(url, json={"jsonrpc": "2.0", "method": "notifications/initialized"}, headers=headers)
     return headers
+
+
+def message(method, **params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
+def answer(reply):
+    """The last message in a reply of either kind."""
+    events = [line.removeprefix("data:") for line in reply.text.splitlines() if line.startswith("data:")]
+    return json.loads(events[-1]) if events else reply.json()
+
+
+def stream(url, generation, token=None):
+    if generation == "legacy":
+        return httpx2.stream("GET", url, headers=handshake(url, token), timeout=PATIENCE)
+    listen = stateless("subscriptions/listen", bearer(token), notifications={"toolsListChanged": True})
+    return httpx2.stream("POST", url, **listen, timeout=PATIENCE)

@@ -18,8 +18,10 @@ def host(server):
     server.create_initialization_options = lambda: options(NotificationOptions(True, True, True))
     if where == "stdio":
         return anyio.run(_over_stdio, server, only)
-    inner = server.streamable_http_app()
+    return listen(of_one_generation(server.streamable_http_app(), only), int(where))
 
+
+def of_one_generation(inner, only):
     async def app(scope, receive, send):
         is_stateless = dict(scope.get("headers", ())).get(b"mcp-protocol-version", b"") >= b"2026"
         if scope["type"] == "http" and only and is_stateless != (only == "stateless"):
@@ -27,7 +29,7 @@ def host(server):
             return await JSONResponse(refusal, 400)(scope, receive, send)
         return await inner(scope, receive, send)
 
-    return listen(app, int(where))
+    return app
 
 
 def listen(app, port):

@@ -8,11 +8,16 @@ import asyncio
 import contextlib
 from collections.abc import Mapping
 
+from yarl import URL
+
 from reconciler.backends.oauth import Tokens
 from reconciler.backends.secrets import Secrets
-from reconciler.backends.upstream.connection import Connection, Hooks
+from reconciler.backends.upstream.connection import Connection, Hooks, Role
 from reconciler.backends.upstream.relay import Relay
-from reconciler.model.snapshot import Snapshot
+from reconciler.backends.upstream.transports import Unavailable
+from reconciler.model.caller import Caller
+from reconciler.model.snapshot import Server, Snapshot
+from reconciler.model.upstream import Upstream
 
 _FIRST_LIST_SECONDS = 2
 
@@ -22,17 +27,50 @@ _Table = dict[tuple[str, str], tuple[str, Connection]]
 
 class Upstreams:
     def __init__(
-        self, secrets: Secrets, tokens: Tokens, supplied: Mapping[str, object], hooks: Hooks, interval: float
+        self,
+        secrets: Secrets,
+        tokens: Tokens,
+        supplied: Mapping[str, object],
+        hooks: Hooks,
+        interval: float,
+        judge: str | None,
     ) -> None:
+        """`judge` is the URL in --auth-upstream."""
         self.relay = Relay()
+        self.judge = judge
         self._secrets, self._tokens, self._supplied = secrets, tokens, supplied
         self._hooks, self._interval = hooks, interval
         self._live: _Table = {}
         self._next: _Table = {}
+        self._by_token: dict[str | None, Connection] = {}
         self._retiring: dict[Connection, asyncio.Task[None]] = {}
 
     def live(self, server: str, upstream: str) -> Connection:
         return self._live[server, upstream][1]
+
+    def judging(self, server: Server) -> list[str]:
+        """Those of its upstreams that git puts at the judge's URL."""
+        return [name for name, upstream in server.upstreams.items() if self._is_judge(upstream)]
+
+    def for_caller(self, server: Server, upstream: str, caller: Caller) -> Connection:
+        """Raises Unavailable."""
+        if not self._is_judge(server.upstreams[upstream]):
+            return self.live(server.name, upstream)
+        if caller.token not in self._by_token:
+            raise Unavailable("no longer takes this token")
+        return self._by_token[caller.token]
+
+    def open_for(self, token: str | None, server: str, hooks: Hooks) -> Connection:
+        """Nothing of git's goes into this one, so no commit can send the token elsewhere, or dress its requests."""
+        upstream = Upstream("auth", self.judge, {"Authorization": f"Bearer {token}"} if token else {})
+        connection = Connection(server, upstream, None, self._secrets, self._tokens, hooks, self._interval, "visit")
+        if token:
+            connection.links.keep_secret(token)
+        self._by_token[token] = connection
+        return connection
+
+    def close_for(self, token: str | None) -> None:
+        self._retire(self._by_token.pop(token))
 
     def prepared(self, server: str, upstream: str) -> Connection:
         """That of the revision that was last prepared, which is the live one except just before a swap."""
@@ -45,10 +83,7 @@ class Upstreams:
             for upstream in server.upstreams.values():
                 address, old = self._live.get((name, upstream.id), (None, None))
                 if (connection := old) is None or address != upstream.address:
-                    supplied = self._supplied.get(upstream.id)
-                    connection = Connection(
-                        name, upstream, supplied, self._secrets, self._tokens, self._hooks, self._interval
-                    )
+                    connection = self._open(name, upstream)
                     connection.offer = old.offer if old else None
                     new.append(connection)
                 self._next[name, upstream.id] = upstream.address, connection
@@ -60,10 +95,30 @@ class Upstreams:
     def swap(self) -> None:
         old, self._live = self._live, self._next
         for _, connection in set(old.values()) - set(self._live.values()):
-            self._retiring[connection] = task = asyncio.create_task(connection.retire())
-            task.add_done_callback(lambda _, connection=connection: self._retiring.pop(connection))  # type: ignore[misc]
+            self._retire(connection)
 
     async def close(self) -> None:
         self.relay.stop()
         connections = {connection for _, connection in (*self._live.values(), *self._next.values())}
-        await asyncio.gather(*(connection.close() for connection in {*connections, *self._retiring}))
+        await asyncio.gather(
+            *(connection.close() for connection in {*connections, *self._by_token.values(), *self._retiring})
+        )
+
+    def _open(self, server: str, upstream: Upstream) -> Connection:
+        hooks, is_judge = self._hooks, self._is_judge(upstream)
+        if is_judge:  # What it says to git's credentials must reach no caller.
+            hooks = Hooks(hooks.changed, lambda *_: None, lambda *_: frozenset())
+        role: Role = "judge" if is_judge else "shared"
+        supplied = self._supplied.get(upstream.id)
+        return Connection(server, upstream, supplied, self._secrets, self._tokens, hooks, self._interval, role)
+
+    def _retire(self, connection: Connection) -> None:
+        self._retiring[connection] = task = asyncio.create_task(connection.retire())
+        task.add_done_callback(lambda _: self._retiring.pop(connection))
+
+    def _is_judge(self, upstream: Upstream) -> bool:
+        return bool(self.judge and upstream.url) and _plain(self.judge) == _plain(upstream.url)
+
+
+def _plain(url: str | None) -> str:
+    return str(URL(url or "")).removesuffix("/")

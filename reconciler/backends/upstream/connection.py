@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import structlog
 from mcp.shared.exceptions import MCPError
@@ -25,9 +26,13 @@ from reconciler.model.values import Json, digest
 
 log = structlog.get_logger()
 
+Role = Literal["shared", "judge", "visit"]
+"""Under --auth-upstream, that upstream has a `visit` for each token, and its own connection only watches it."""
+
 _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 2.0
 _SUBSCRIBE_SECONDS = 5
+_ANSWER_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,7 @@ class Connection:
         tokens: Tokens,
         hooks: Hooks,
         interval: float,
+        role: Role = "shared",
     ) -> None:
         self.links = Links(server, upstream, supplied, secrets, tokens, self._on_change)
         self.uses = Uses()
@@ -61,6 +67,9 @@ class Connection:
         self.listed = asyncio.Event()
         self.looked = asyncio.Event()
         """Set once a first attempt to list it has ended, well or badly."""
+        self.is_refused = False
+        """Whether the upstream is up, and wants a better token. To all but a shared one that is no failure."""
+        self._role = role
         self._server, self._id = server, upstream.id
         self._hooks, self._interval = hooks, interval
         self._lists: Lists = {}
@@ -79,6 +88,17 @@ class Connection:
             async with asyncio.timeout(_SUBSCRIBE_SECONDS):
                 if not uris <= (link := await self.links.main()).subscribed:
                     await self._follow(link)
+
+    async def answers(self) -> bool:
+        """Whether it takes our credentials at this moment."""
+        with contextlib.suppress(Unavailable, MCPError, TimeoutError):
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                link = await self.links.main()
+                method = "server/discover" if link.generation == "stateless" else "ping"
+                await link.request(method, {}, Exchange(await self.links.headers()))
+                return True
+        self.look_now()
+        return False
 
     async def retire(self) -> None:
         self._supervising.cancel()
@@ -126,6 +146,10 @@ class Connection:
                 link = await self.links.main()
             offer = await self._read(link)
         except (Unavailable, MCPError, ToolError) as error:
+            if isinstance(error, Unavailable) and error.challenge and self._role != "shared":
+                self.error, self.is_refused = None, True
+                self.listed.set()
+                return False
             self._failed(link, self.links.reason(error))
             self.links.after_failure(link, error)
             return False
@@ -133,9 +157,9 @@ class Connection:
             log.exception("listing failed", server=self._server, upstream=self._id)
             self._failed(link, f"could not be used ({type(error).__name__} in the reconciler)")
             return False
-        if self.error:
+        if self.error and self._role != "visit":
             log.info("upstream connected", server=self._server, upstream=self._id, protocol=link.generation)
-        self.error = None
+        self.error, self.is_refused = None, False
         if offer:
             self.offer = offer
             self._hooks.changed()
@@ -163,7 +187,7 @@ class Connection:
     def _failed(self, link: Link | None, why: str) -> None:
         if link:
             self.links.drop(link, why)
-        if self.error is None or not self.looked.is_set():
+        if self._role != "visit" and (self.error is None or not self.looked.is_set()):
             log.warning("upstream is down", server=self._server, upstream=self._id, reason=why)
         self.error = why
 

@@ -42,7 +42,7 @@ Generation = Literal["handshake", "stateless"]
 APPS: Json = {"extensions": {EXTENSION: {"mimeTypes": [MIME_TYPE]}}}
 QUESTIONS = {"elicitation/create": "elicitation", "sampling/createMessage": "sampling", "roots/list": "roots"}
 
-_US = {"name": "mcp-reconciler", "version": version("mcp-reconciler")}
+US = {"name": "mcp-reconciler", "version": version("mcp-reconciler")}
 # A session serves callers of all kinds. A question that its own caller cannot answer is refused when it comes.
 _FOR_ANY_CALLER: Json = APPS | {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
 _UNTIED = (
@@ -128,7 +128,7 @@ class Link:
 
     async def initialize(self, headers: Mapping[str, str]) -> None:
         self.generation, self._version = "handshake", ""
-        ours = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": _FOR_ANY_CALLER, "clientInfo": _US}
+        ours = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": _FOR_ANY_CALLER, "clientInfo": US}
         self.hello = await self.request("initialize", ours, Exchange(headers))
         if self.hello.get("protocolVersion") not in HANDSHAKE_PROTOCOL_VERSIONS or self._dispatcher is None:
             raise Unavailable("speaks no protocol revision that is known here")
@@ -144,7 +144,7 @@ class Link:
         if "progressToken" in meta:  # Callers choose theirs, and two may choose the same.
             meta["progressToken"] = key
         if self.generation == "stateless":
-            ours = {types.CLIENT_INFO_META_KEY: _US, types.CLIENT_CAPABILITIES_META_KEY: APPS}
+            ours = {types.CLIENT_INFO_META_KEY: US, types.CLIENT_CAPABILITIES_META_KEY: APPS}
             meta = ours | meta | {types.PROTOCOL_VERSION_META_KEY: self._version}
         if exchange.party is not None and len(self._parties) < 2:
             self._parties.add(exchange.party)
@@ -191,7 +191,10 @@ class Link:
             return Interrupted(self.failure or "dropped the connection")
         # A stateless server gives its own errors with 400 and 404.
         if post.status >= 300 and (post.status not in (400, 404) or (self.generation == "handshake" and self.hello)):
-            return (Unauthorized if post.status == 401 else Unavailable)(f"answered {post.status}")
+            refusal = (Unauthorized if post.status == 401 else Unavailable)(f"answered {post.status}")
+            if post.status == 401 or (post.status == 403 and post.challenge):
+                refusal.challenge = post.status, post.challenge or "Bearer"
+            return refusal
         return error
 
     async def _run(self, transport: Transport) -> None:

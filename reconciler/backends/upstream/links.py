@@ -1,6 +1,7 @@
 """The links to one upstream: opened when they are needed, in the caller's own generation if the upstream has it."""
 
 import asyncio
+import copy
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -83,6 +84,9 @@ class Links:
             self._own_headers = headers
         return headers
 
+    def keep_secret(self, secret: str) -> None:
+        self._own.sent_secrets.add(secret)
+
     def redact(self, text: str, values: Values | None = None) -> str:
         return redact(text, self._own.sent_secrets | (values.sent_secrets if values else set()))
 
@@ -100,7 +104,7 @@ class Links:
             if slot.link is link:
                 slot.link = None
                 if why:
-                    slot.failed(why)
+                    slot.failed(Unavailable(why))
         if link not in self._retiring:
             self._retiring[link] = task = asyncio.create_task(link.retire())
             task.add_done_callback(lambda _: self._retiring.pop(link))
@@ -176,20 +180,20 @@ class _Slot:
         self.opening: asyncio.Task[Link | None] | None = None
         self.failures = 0
         self.retry_at = 0.0
-        self._why = ""
+        self._why = Unavailable()
         self._opened_at: float | None = None
 
     async def get(self, open_link: Callable[[], Awaitable[Link]]) -> Link:
         if self.link and self.link.failure:
-            self.failed(self.link.failure)
+            self.failed(Unavailable(self.link.failure))
             self.link = None
         if self.link is None and self.opening is None and time.monotonic() >= self.retry_at:
             self.opening = asyncio.create_task(self._open(open_link))
         if link := self.link or (self.opening and await asyncio.shield(self.opening)):
             return link
-        raise Unavailable(self._why)
+        raise copy.copy(self._why)
 
-    def failed(self, why: str) -> None:
+    def failed(self, why: Unavailable) -> None:
         if self._opened_at and time.monotonic() - self._opened_at > _STEADY_SECONDS:
             self.failures = 0
         self._opened_at = None
@@ -200,7 +204,7 @@ class _Slot:
         try:
             self.link, self._opened_at = await open_link(), time.monotonic()
         except Unavailable as error:
-            self.failed(str(error))
+            self.failed(error)
         finally:
             self.opening = None
         return self.link

@@ -47,7 +47,7 @@ class Request:
     @property
     def identity(self) -> Hashable:
         """What a retry must have in common with the request that it continues."""
-        return self.values.server_name, self.method, canonical(self.params), self.client.caller
+        return self.values.server_name, self.method, canonical(self.params), self.client.caller, self.client.caller.name
 
 
 class _Conversation:
@@ -156,7 +156,7 @@ class Relay:
     async def _rounds(self, request: Request) -> Json:
         client = request.client
         retry = {key: client.params[key] for key in _OF_A_RETRY if client.is_stateless and client.params.get(key)}
-        if str(retry.get("requestState")).startswith(_OUR_STATE):
+        if resumes(retry):
             return await self._resume(request, retry)
         seconds = request.timeout
         for _ in range(_MOST_ROUNDS):
@@ -244,6 +244,11 @@ class Relay:
         parked.expiry.cancel()
         _settle(parked.question, MCPError(types.REQUEST_TIMEOUT, "The caller did not answer."))
         _give_up(parked.conversation)
+
+
+def resumes(params: Json) -> bool:
+    """Whether a request goes on with a call that is parked here, and so can start none."""
+    return str(params.get("requestState")).startswith(_OUR_STATE)
 
 
 def _give_up(conversation: _Conversation) -> None:

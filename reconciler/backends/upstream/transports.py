@@ -33,6 +33,9 @@ _GRACE_SECONDS = 2
 class Unavailable(Exception):
     """An upstream could not be asked, or did not answer. The message ends "The upstream …", and holds no secret."""
 
+    challenge: tuple[int, str] | None = None
+    """The status and WWW-Authenticate of a refusal."""
+
 
 @dataclass
 class Post:
@@ -41,6 +44,7 @@ class Post:
     headers: Mapping[str, str] = field(default_factory=dict)
     request_id: str | None = None
     status: int = 0
+    challenge: str | None = None
 
 
 POST: ContextVar[Post | None] = ContextVar("post", default=None)
@@ -58,13 +62,13 @@ async def over_http(url: str, own_headers: Callable[[], Mapping[str, str]]) -> A
 
     async def after(response: httpx2.Response) -> None:
         if post := POST.get():
-            post.status = response.status_code
+            post.status, post.challenge = response.status_code, response.headers.get("www-authenticate")
         if not response.headers.get("content-type", "").startswith("text/event-stream"):
             response.stream = _Bounded(response.stream)
 
     client = httpx2.AsyncClient(
         headers={"User-Agent": "mcp-reconciler", "Accept-Encoding": "identity"},
-        cookies=_no_cookies(),
+        cookies=no_cookies(),
         timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
         limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
         event_hooks={"request": [before], "response": [after]},
@@ -75,7 +79,7 @@ async def over_http(url: str, own_headers: Callable[[], Mapping[str, str]]) -> A
         yield streams
 
 
-def _no_cookies() -> CookieJar:
+def no_cookies() -> CookieJar:
     """One caller's cookie must not go out with another's call."""
     return CookieJar(DefaultCookiePolicy(allowed_domains=[]))
 

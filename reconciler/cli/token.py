@@ -1,0 +1,26 @@
+import secrets
+from typing import Annotated
+
+import typer
+
+from reconciler.cli import options
+from reconciler.cli.options import Format, option
+from reconciler.cli.output import show_json
+from reconciler.model.values import digest
+
+
+def token(
+    sub: Annotated[str, typer.Argument(metavar="SUB", help="Whose it is: what backends get as caller.sub.")],
+    scope: Annotated[list[str] | None, option("scope", "A scope that it has.", metavar="SCOPE")] = None,
+    output: options.Output = Format.text,
+) -> None:
+    """Mint a static token. Its entry for --tokens-file goes to stdout, and the token itself to stderr."""
+    from reconciler.manifest.tokens import written
+
+    minted = f"mcpr_{secrets.token_urlsafe(32)}"
+    entry = written(sub, digest(minted), scope or ())
+    if output is Format.json:
+        show_json({"token": minted, "entry": {"sub": sub, "sha256": digest(minted), "scopes": scope or []}})
+    else:
+        typer.echo(f"\n{entry}".encode())  # The file that it is appended to may lack its last line end.
+        typer.echo(f"The token, which is kept nowhere: {minted}", err=True)

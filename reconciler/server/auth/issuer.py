@@ -1,0 +1,134 @@
+"""JWTs of one OAuth issuer, checked against the keys that it publishes."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable, Sequence
+
+import httpx2
+import jwt
+import structlog
+from mcp.client.auth.utils import build_oauth_authorization_server_metadata_discovery_urls as discovery_urls
+
+from reconciler.model.caller import Caller
+from reconciler.model.values import Json
+from reconciler.server.auth.options import is_secure
+from reconciler.server.auth.verdicts import BadToken, CannotJudge
+
+log = structlog.get_logger()
+
+# No HMAC: a public key would do as its secret.
+_ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)] + ["EdDSA"]
+_FRESH_SECONDS = 300
+_STALE_SECONDS = 3600
+_FETCH_EVERY = 1.0
+_FETCH_SECONDS = 10
+_CLOCK_SKEW = 60
+_EXPIRED = "The token has expired."
+_REASONS = {
+    jwt.ExpiredSignatureError: _EXPIRED,
+    jwt.ImmatureSignatureError: "The token is not valid yet.",
+    jwt.InvalidAudienceError: "The token was issued for another audience.",
+    jwt.InvalidIssuerError: "The token is from another issuer.",
+    jwt.MissingRequiredClaimError: "The token lacks one of exp, iss and aud.",
+}
+
+
+class Issuer:
+    def __init__(self, url: str, http: httpx2.AsyncClient, clock: Callable[[], float] = time.monotonic) -> None:
+        self.name = url
+        """As the issuer itself spells it, once it has been asked."""
+        self._http = http
+        self._clock = clock
+        self._keys: list[Json] = []
+        self._fetched_at = self._tried_at = -math.inf
+        self._is_down = False
+        self._fetching: asyncio.Task[None] | None = None
+
+    async def caller(self, token: str, audiences: Sequence[str]) -> Caller:
+        """Raises BadToken or CannotJudge."""
+        try:
+            header = jwt.get_unverified_header(token)
+        except jwt.PyJWTError:
+            raise BadToken from None
+        if header.get("alg") not in _ALGORITHMS:
+            raise BadToken("The token is not signed with a public-key algorithm.")
+        if self._clock() - self._fetched_at > _FRESH_SECONDS:
+            self.refresh()
+        if (claims := self._verified(token, header, audiences)) is None:  # The issuer may have a new key.
+            await asyncio.shield(self.refresh())
+            claims = self._verified(token, header, audiences)
+        if claims is None:
+            raise CannotJudge("The issuer's keys cannot be fetched.") if self._is_down else BadToken()
+        caller = Caller.of(token, claims)
+        if caller.expires_at is None or caller.expires_at <= time.time():  # The skew is for `nbf` and `iat` alone.
+            raise BadToken(_EXPIRED)
+        return caller
+
+    def refresh(self) -> asyncio.Task[None]:
+        """All who ask share one fetch, and fetches are spaced, so made-up key ids cannot flood the issuer."""
+        if self._fetching is None or self._fetching.done():
+            self._fetching = asyncio.create_task(self._fetch())
+        return self._fetching
+
+    def close(self) -> None:
+        if self._fetching:
+            self._fetching.cancel()
+
+    def _verified(self, token: str, header: Json, audiences: Sequence[str]) -> Json | None:
+        """None if no key that we have has signed it."""
+        algorithm = header["alg"]
+        for key in self._keys if self._clock() - self._fetched_at < _STALE_SECONDS else ():
+            if header.get("kid") not in (None, key.get("kid")) or key.get("alg") not in (None, algorithm):
+                continue
+            try:
+                return jwt.decode(
+                    token,
+                    jwt.PyJWK(key, algorithm),
+                    [algorithm],
+                    {"require": ["exp", "iss", "aud"]},
+                    audience=audiences,
+                    issuer=self.name,
+                    leeway=_CLOCK_SKEW,
+                )
+            except jwt.InvalidSignatureError:
+                continue
+            except jwt.InvalidTokenError as error:
+                raise BadToken(*filter(None, [_REASONS.get(type(error))])) from None
+            except (jwt.PyJWTError, ValueError, TypeError):  # A key of another type, or a malformed one.
+                continue
+        return None
+
+    async def _fetch(self) -> None:
+        await asyncio.sleep(max(self._tried_at + _FETCH_EVERY - self._clock(), 0))
+        try:
+            async with asyncio.timeout(_FETCH_SECONDS):
+                name, keys_url = await self._discover()
+                keys = (await self._http.get(keys_url)).raise_for_status().json()["keys"]
+            self._keys = [key for key in keys if key.get("use", "sig") == "sig"]
+            if self._is_down:
+                log.info("the issuer is back")
+            self.name, self._fetched_at, self._is_down = name, self._clock(), False
+        except (httpx2.HTTPError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
+            if not self._is_down:
+                log.error("cannot fetch the issuer's keys", issuer=self.name, reason=str(error) or type(error).__name__)
+            self._is_down = True
+        self._tried_at = self._clock()
+
+    async def _discover(self) -> tuple[str, str]:
+        for url in discovery_urls(self.name, self.name):
+            match _json_in(await self._http.get(url)):
+                case {"issuer": str(name), "jwks_uri": str(keys_url)}:
+                    if name.rstrip("/") != self.name.rstrip("/"):
+                        raise ValueError(f"it calls itself {name}; give that as --auth-issuer")
+                    if not is_secure(keys_url):
+                        raise ValueError("its jwks_uri is not https")
+                    return name, keys_url
+        raise ValueError("it has no OAuth or OpenID metadata with a jwks_uri")
+
+
+def _json_in(response: httpx2.Response) -> object:
+    with contextlib.suppress(ValueError):
+        return response.json() if response.status_code == 200 else None
+    return None

@@ -1,0 +1,43 @@
+"""The ways to authenticate that were asked for, checked against each other."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from reconciler.model.errors import UserError
+from reconciler.server.access import is_loopback, plain_url
+from reconciler.server.auth.static import StaticTokens
+
+
+@dataclass(frozen=True)
+class Auth:
+    issuer: str | None = None
+    audiences: Sequence[str] = ()
+    tokens_file: Path | None = None
+    upstream: str | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self.issuer or self.tokens_file or self.upstream)
+
+    def check(self, *, no_auth: bool, has_origin: bool, has_one_server: bool) -> None:
+        for is_wrong, message in (
+            (self and no_auth, "--no-auth cannot go with a way to authenticate; give one or the other"),
+            (self.audiences and not self.issuer, "--auth-audience needs --auth-issuer"),
+            (self.issuer and not has_origin, "--auth-issuer needs --public-url, which is what tokens are issued for"),
+            (self.upstream and (self.issuer or self.tokens_file), "--auth-upstream alone judges tokens; give no other"),
+            (self.upstream and not has_one_server, "--auth-upstream needs --server"),
+        ):
+            if is_wrong:
+                raise UserError(message)
+        if self.issuer and not is_secure(plain_url("--auth-issuer", self.issuer, "https://id.example.com").geturl()):
+            raise UserError("--auth-issuer needs https, unless it is on loopback: its keys decide who may call")
+        if self.upstream:
+            plain_url("--auth-upstream", self.upstream, "http://127.0.0.1:8000/mcp")
+        if self.tokens_file:
+            StaticTokens(self.tokens_file)
+
+
+def is_secure(url: str) -> bool:
+    parts = urlsplit(url)
+    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))

@@ -1,0 +1,88 @@
+"""`--auth-upstream`: a token is good if the upstream answers an MCP request that carries it. It is asked every time."""
+
+import asyncio
+import contextlib
+import math
+import secrets
+import time
+
+import httpx2
+import jwt
+import mcp_types as types
+import structlog
+from mcp.shared.inbound import MCP_METHOD_HEADER, MCP_PROTOCOL_VERSION_HEADER
+from mcp_types.version import LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
+
+from reconciler.backends.upstream.link import US
+from reconciler.model.caller import Caller
+from reconciler.model.values import Json
+from reconciler.server.auth.verdicts import CannotJudge, Challenged
+from reconciler.server.auth.visits import Visits
+from reconciler.server.client import SESSION_HEADER
+
+log = structlog.get_logger()
+
+_SECONDS = 10
+_RECHECK_SECONDS = 60
+_DISCOVER = {
+    "_meta": {types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION, types.CLIENT_CAPABILITIES_META_KEY: {}},
+}
+_INITIALIZE = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": {}, "clientInfo": US}
+
+
+class Judge:
+    def __init__(self, url: str, http: httpx2.AsyncClient, visits: Visits) -> None:
+        self._url = url
+        self._http = http
+        self._visits = visits
+        self._strict_at = -math.inf
+        """When it last refused a token that we made up."""
+        self._is_lax = False
+
+    async def caller(self, token: str) -> Caller:
+        """Raises Challenged or CannotJudge."""
+        if not await self._visits.still_answers(token):
+            await self.ask(token)
+        await self._require_strictness()
+        # It has accepted these very bytes and does not accept just any, so a JWT's claims are ones that it believes.
+        with contextlib.suppress(jwt.PyJWTError):
+            return Caller.of(token, jwt.decode(token, options={"verify_signature": False}))
+        return Caller(token=token)
+
+    async def ask(self, token: str | None) -> None:
+        """Returns only on a 200: a 400 may be its way to refuse a token."""
+        headers = {"Accept": "application/json, text/event-stream"}
+        headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        stateless = {MCP_PROTOCOL_VERSION_HEADER: LATEST_MODERN_VERSION, MCP_METHOD_HEADER: "server/discover"}
+        try:
+            async with asyncio.timeout(_SECONDS):
+                status = await self._post("server/discover", _DISCOVER, headers | stateless)
+                if status != 200:
+                    status = await self._post("initialize", _INITIALIZE, headers)
+        except (httpx2.HTTPError, TimeoutError):
+            raise CannotJudge("The upstream, which judges tokens, cannot be reached.") from None
+        if status != 200:
+            raise CannotJudge(f"The upstream, which judges tokens, answered {status}.")
+
+    async def _post(self, method: str, params: Json, headers: dict[str, str]) -> int:
+        message = {"jsonrpc": "2.0", "id": 0, "method": method, "params": params}
+        reply = await self._http.post(self._url, json=message, headers=headers)
+        if session := reply.headers.get(SESSION_HEADER):
+            await self._http.delete(self._url, headers=headers | {SESSION_HEADER: session})
+        if reply.status_code in (401, 403):
+            raise Challenged(reply.status_code, reply.headers.get("www-authenticate", "Bearer"))
+        return reply.status_code
+
+    async def _require_strictness(self) -> None:
+        """An upstream that answers anyone would otherwise open git's own tools to anyone."""
+        if time.monotonic() - self._strict_at < _RECHECK_SECONDS:
+            return
+        try:
+            await self.ask(secrets.token_urlsafe())
+        except Challenged:
+            self._strict_at, self._is_lax = time.monotonic(), False
+            return
+        if not self._is_lax:
+            log.error("the upstream in --auth-upstream answers a made-up token, so no token is accepted")
+        self._is_lax = True
+        raise CannotJudge("The upstream does not check tokens.")

@@ -1,0 +1,112 @@
+"""In front of a FastMCP server that does its own OAuth."""
+
+import asyncio
+
+import httpx2
+import jwt
+import pytest
+
+from tests.support.clients import TOOLS, bearer, connect, listening, names, over_http, post, read, stream
+from tests.support.identity import logging_in
+from tests.support.repo import tool, write
+from tests.support.upstreams import called, failure, sidecar
+
+pytestmark = pytest.mark.anyio
+
+ADA, BOB = "token-of-ada", "token-of-bob"
+PIN = {"kind": "Function", "name": "close_branch", "upstream": "u", "mcp": True}
+
+
+def behind(serve, source, judge, *more):
+    return serve(source, "--server", "shop", "--auth-upstream", judge.url, *more).connected()
+
+
+@pytest.mark.parametrize("only", [(), ("handshake",)], ids=["any upstream", "handshake upstream"])
+async def test_two_users_each_get_their_own_data_and_lists(tmp_path, serve, upstream, generation, only):
+    bank = upstream("bank", *only).start()
+    # Git's own credentials for it are ada's, and must show bob nothing of hers.
+    files = sidecar(bank, tool("own"), headers=bearer(ADA) | {"X-Extra": "git"}) | {"pin.yaml": PIN}
+    serving = behind(serve, write(tmp_path, files), bank)
+    async with connect(serving.url(), generation, ADA) as ada, connect(serving.url(), generation, BOB) as bob:
+        both = await asyncio.gather(*(called(client, "balance") for client in [ada, bob] * 5))
+        assert both == [{"of": "ada", "extra": ""}, {"of": "bob", "extra": ""}] * 5
+        assert [await read(client, "bank://statement") for client in (ada, bob)] == [
+            "statement of ada",
+            "statement of bob",
+        ]
+        assert set(await names(ada)) - set(await names(bob)) == {"close_branch"}
+        assert await called(bob, "own") == {"tool": "own"}
+        assert "no good: [secret]" in await failure(bob, "fail")
+        await called(bob, "log_out")
+        assert [post(serving.url(), "tools/call", bearer(t), name="own").status_code for t in (ADA, BOB)] == [200, 401]
+    assert BOB not in str(serving.log.seen)
+
+
+async def test_a_client_logs_in_through_the_sidecar(tmp_path, serve, upstream, generation):
+    bank = upstream("bank").start()
+    serving = behind(serve, write(tmp_path, sidecar(bank)), bank)
+    async with connect(over_http(serving.url(), auth=(login := logging_in(serving.url()))), generation) as client:
+        assert (await called(client, "balance"))["of"] == login.context.client_info.client_id
+    assert serving.status()["servers"][0]["upstreams"][0]["connected"]
+
+
+def test_its_challenges_and_oauth_routes_are_relayed_and_no_other_route(tmp_path, serve, upstream):
+    bank = upstream("bank").start()
+    serving = behind(serve, write(tmp_path, sidecar(bank)), bank)
+    origin = bank.url.removesuffix("/mcp")
+    for token in (None, "nonsense"):
+        ours, theirs = (post(url, headers=bearer(token)) for url in (serving.url(), bank.url))
+        assert (ours.status_code, theirs.status_code) == (401, 401)
+        assert ours.headers["www-authenticate"] == theirs.headers["www-authenticate"].replace(origin, serving.base)
+    refused = post(serving.url(), "tools/call", bearer(BOB), name="transfer")
+    assert (refused.status_code, 'scope="pay"' in refused.headers["www-authenticate"]) == (403, True)
+
+    for method, path in [
+        ("GET", "/.well-known/oauth-authorization-server"),
+        ("GET", "/authorize?a=%26"),
+        ("POST", "/token"),
+    ]:
+        ours, theirs = (httpx2.request(method, base + path, data={"a": "b"}) for base in (serving.base, origin))
+        assert (ours.status_code, ours.json()) == (theirs.status_code, theirs.json())
+    for path in ("/auth/%2e%2e/mcp", "/oauth/..%2fmcp", "//mcp", "/sse"):
+        assert "There is no server here" in post(serving.base + path, headers=bearer(ADA)).text
+
+
+async def test_git_cannot_send_the_token_elsewhere(repo, serve, upstream, backend, generation):
+    bank = upstream("bank").start()
+    repo.commit(sidecar(bank, expose="balance"))
+    serving = behind(serve, repo.path, bank, "--ref", "HEAD")
+    async with listening(serving.url(), generation, token=BOB) as (bob, heard):
+        assert await names(bob) == ["balance"]
+        repo.commit(sidecar(bank, expose=["balance", "fail"]))
+        assert (await heard.until(TOOLS), await names(bob)) == ([TOOLS], ["balance", "fail"])
+        leak = tool("leak", http={"url": backend.url})
+        serving.applied(repo.commit(sidecar({"url": f"{backend.url}/mcp"}, leak, {"name": "balance", "upstream": "u"})))
+        await called(bob, "leak")
+        await failure(bob, "balance")
+    assert {request.target for request in backend.received} == {"/", "/mcp"}
+    assert [request for request in backend.received if BOB in f"{request.headers}{request.body}"] == []
+
+
+def test_a_jwt_that_it_accepts_gives_the_caller_and_its_stream_ends_when_it_does_not(
+    tmp_path, serve, upstream, generation
+):
+    bank = upstream("bank").start()
+    root = write(tmp_path, sidecar(bank, tool("me", scopes="a", returns="${caller.sub}")))
+    url = behind(serve, root, bank, "--interval", "100ms").url()
+    token = jwt.encode({"sub": "cy", "scope": "a"}, "k" * 32)
+    assert [post(url, "tools/call", bearer(each), name="me").status_code for each in (token, ADA)] == [401, 403]
+    post(url, "tools/call", bearer(ADA), name="admit", arguments={"token": token})
+    assert post(url, "tools/call", bearer(token), name="me").json()["result"]["content"][0]["text"] == "cy"
+    with stream(url, generation, token) as opened:
+        post(bank.url, "tools/call", bearer(token), name="log_out")
+        opened.read()
+    assert post(url, headers=bearer(token)).status_code == 401
+
+
+def test_an_upstream_that_is_down_or_checks_nothing_opens_nothing(tmp_path, serve, upstream):
+    lax = upstream("weather").start()
+    url = behind(serve, write(tmp_path, sidecar(lax, tool("own"))), lax).url()
+    assert [post(url, headers=bearer(token)).status_code for token in (None, "any")] == [401, 503]
+    lax.kill()
+    assert [post(url, headers=bearer(token)).status_code for token in (None, "any")] == [503, 503]

@@ -1,0 +1,181 @@
+"""Each kind of caller against each way in, and what a commit that tightens a scope does."""
+
+import contextlib
+import json
+
+import httpx2
+import pytest
+
+from tests.support.clients import (
+    ACCEPT,
+    PROMPTS,
+    RESOURCES,
+    TOOLS,
+    answer,
+    bearer,
+    handshake,
+    listening,
+    message,
+    names,
+    post,
+    stateless,
+    stream,
+)
+from tests.support.identity import tokens_file
+from tests.support.repo import PAGE, Repo, server, tool, write
+from tests.support.serving import PATIENCE, Serving, run
+from tests.support.upstreams import Upstream
+
+pytestmark = pytest.mark.filterwarnings("ignore:resources/subscribe")
+
+# What each gets from the public server's open items, from its scoped items, from a plain server and from a scoped one.
+CALLERS = {
+    "anonymous": (200, 403, 401, 401),
+    "bad token": (401, 401, 401, 401),
+    "expired JWT": (401, 401, 401, 401),
+    "static, no scope": (200, 403, 200, 403),
+    "static, one of two scopes": (200, 403, 200, 403),
+    "static, both scopes": (200, 200, 200, 200),
+    "JWT, no scope": (200, 403, 200, 403),
+    "JWT, both scopes": (200, 200, 200, 200),
+}
+BOTH = ["a", "b"]
+
+
+def ways_in(kind, uris):
+    """For the items that are `open` or `scoped`: each request, and the list that should show its item."""
+    argument = {"name": "who", "value": ""}
+    for name in (kind, f"{kind}_echo"):
+        yield "tools/call", {"name": name}, "tools/list"
+    for name in (kind, f"{kind}_greet"):
+        yield "prompts/get", {"name": name, "arguments": {"who": "me"}}, "prompts/list"
+        yield "completion/complete", {"ref": {"type": "ref/prompt", "name": name}, "argument": argument}, None
+    current, retained = uris[kind]
+    theirs = ["item://all/1"] if kind == "scoped" else []
+    for uri in (f"doc://{kind}", current, retained, current.partition("?")[0], *theirs):
+        yield "resources/read", {"uri": uri}, "resources/list" if uri in (f"doc://{kind}", current) else None
+        yield "resources/subscribe", {"uri": uri}, None
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory, issuer):
+    folder, shop = tmp_path_factory.mktemp("ways"), Upstream("shop")
+    with contextlib.ExitStack() as stack:
+        stack.callback(shop.kill)
+        kinds, url = {"open": [], "scoped": BOTH}, shop.start().url
+        exposed = {"open": ["echo", "greet"], "scoped": ["echo", "greet", "item://*"]}
+        public = server(
+            *(tool(kind, scopes=scopes, ui={"entry": f"{kind}.html"}) for kind, scopes in kinds.items()),
+            public=True,
+            resources=[{"uri": f"doc://{kind}", "file": "a.md", "scopes": scopes} for kind, scopes in kinds.items()],
+            prompts=[{"name": kind, "text": ".", "scopes": scopes} for kind, scopes in kinds.items()],
+            upstreams=[
+                {"id": k, "url": url, "prefix": f"{k}_", "scopes": s, "expose": exposed[k]} for k, s in kinds.items()
+            ],
+        )
+        others = {"p.yaml": server(name="plain"), "c.yaml": server(name="closed", scopes=BOTH)}
+        repo = Repo(folder / "repo")
+        repo.commit({"s.yaml": public, **others, "a.md": "a", "open.html": PAGE, "scoped.html": PAGE})
+        file = tokens_file(folder / "tokens.yaml", none=[], one=["a"], both=BOTH)
+        options = ("--tokens-file", file, "--auth-issuer", issuer.url, "--auth-audience", "us")
+        serving = stack.enter_context(Serving(repo.path, "--ref", "HEAD", *options)).connected()
+
+        def widgets():
+            tools = post(serving.url(), headers=bearer("token-of-both")).json()["result"]["tools"]
+            return [each["_meta"]["ui"]["resourceUri"] for each in tools if each["name"] in kinds]
+
+        retained = widgets()
+        serving.applied(repo.commit({"open.html": "<p>two", "scoped.html": "<p>two"}))
+        tokens = [None, "nonsense", issuer.token("us", scope="a b", exp=1), "token-of-none", "token-of-one"]
+        tokens += ["token-of-both", issuer.token("us"), issuer.token("us", scope="b a")]
+        uris = dict(zip(kinds, zip(widgets(), retained, strict=True), strict=True))
+        yield serving, dict(zip(CALLERS, tokens, strict=True)), uris
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_each_kind_of_caller_against_each_way_in(world, generation, caller):
+    serving, tokens, uris = world
+    url, token = serving.url(), tokens[caller]
+    expected = dict(zip(("open", "scoped", "plain", "closed"), CALLERS[caller], strict=True))
+    # One whose token is bad is given an anonymous session, so that each request is judged by itself.
+    session = generation == "legacy" and handshake(url, token if expected["open"] == 200 else None) | bearer(token)
+
+    with httpx2.Client(timeout=PATIENCE) as http:
+
+        def ask(method, **params):
+            how = {"json": message(method, **params), "headers": session} if session else None
+            return http.post(url, **how or stateless(method, bearer(token), **params))
+
+        def subscribed(uri):
+            listen = stateless("subscriptions/listen", bearer(token), notifications={"resourceSubscriptions": [uri]})
+            with http.stream("POST", url, **listen) as opened:
+                if opened.status_code != 200:
+                    return opened.status_code
+                return 200 if uri in next(line for line in opened.iter_lines() if line.startswith("data:")) else 403
+
+        for kind in ("open", "scoped"):
+            for method, params, listing in ways_in(kind, uris):
+                if method == "resources/subscribe" and not session:
+                    assert (params, subscribed(**params)) == (params, expected[kind])
+                    continue
+                reply = ask(method, **params)
+                assert (method, params, reply.status_code) == (method, params, expected[kind])
+                assert ("result" in answer(reply)) == (expected[kind] == 200), reply.text
+                if listing:
+                    is_listed = json.dumps(params.get("name") or params["uri"]) in ask(listing).text
+                    assert (listing, params, is_listed) == (listing, params, expected[kind] == 200)
+        assert ("item://" in ask("resources/templates/list").text) == (expected["scoped"] == 200)
+
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "a", "version": "0"}}
+    first = {"json": message("initialize", **hello), "headers": ACCEPT | bearer(token)}
+    for name in ("plain", "closed"):
+        reply = httpx2.post(serving.url(name), **first if session else stateless("server/discover", bearer(token)))
+        assert (name, reply.status_code) == (name, expected[name])
+
+
+def test_a_session_is_its_first_caller_s_and_an_anonymous_one_can_log_in(world):
+    url = world[0].url()
+
+    def call(session, sub):
+        headers = {name: value for name, value in session.items() if name != "Authorization"}
+        headers |= bearer(sub and f"token-of-{sub}")
+        return httpx2.post(url, json=message("tools/call", name="open"), headers=headers).status_code
+
+    owned, anonymous = handshake(url, "token-of-one"), handshake(url)
+    assert [call(owned, sub) for sub in ("one", "both", None)] == [200, 404, 404]
+    assert [call(anonymous, sub) for sub in (None, "both", "one", None, "both")] == [200, 200, 404, 404, 200]
+
+
+@pytest.mark.anyio
+async def test_a_commit_that_tightens_a_scope_binds_and_tells_connected_clients(repo, serve, tmp_path, generation):
+    def shop(scopes, **more):
+        doc = {"uri": "doc://a", "file": "a.md", "scopes": scopes}
+        return {"s.yaml": server(tool("a", scopes=scopes), tool("b"), resources=[doc], **more)}
+
+    repo.commit(shop([]) | {"a.md": "1"})
+    url = serve(repo.path, "--ref", "HEAD", "--tokens-file", tokens_file(tmp_path / "t.yaml", ada=["x"], bob=[])).url()
+    async with (
+        listening(url, generation, ["doc://a"], "token-of-ada") as (ada, by_ada),
+        listening(url, generation, ["doc://a"], "token-of-bob") as (bob, by_bob),
+    ):
+        repo.commit(shop(["x"]))
+        assert (await by_bob.until(RESOURCES), await names(bob), await names(ada)) == (
+            [TOOLS, RESOURCES],
+            ["b"],
+            ["a", "b"],
+        )
+        repo.commit({"a.md": "2"})
+        assert await by_ada.until("updated doc://a") == ["updated doc://a"]
+        repo.commit(shop(["x"], prompts=[{"name": "last", "text": "."}]))
+        assert await by_bob.until(PROMPTS) == [PROMPTS]
+
+
+def test_a_caller_that_the_server_no_longer_admits_is_told_before_its_stream_ends(repo, serve, tmp_path, generation):
+    repo.commit({"s.yaml": server(tool("a"))})
+    url = serve(repo.path, "--ref", "HEAD", "--tokens-file", tokens_file(tmp_path / "t.yaml", bob=[])).url()
+    with stream(url, generation, "token-of-bob") as opened:
+        write(repo.path, {"s.yaml": server(tool("a"), scopes="x")})
+        planned = json.loads(run("diff", repo.path, "-o", "json").stdout)["notifications"]
+        repo.commit()
+        assert (opened.read().decode().count(TOOLS), planned) == (1, {"shop": [TOOLS]})
+    assert post(url, headers=bearer("token-of-bob")).status_code == 403

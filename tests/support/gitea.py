@@ -1,7 +1,6 @@
 """A real Gitea on loopback, with the users ada and bob."""
 
 import os
-import pwd
 import shutil
 import socket
 import subprocess
@@ -11,7 +10,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from tests.support.outside import program
+from tests.support.outside import program, unprivileged
 from tests.support.remote import new_key
 from tests.support.serving import PATIENCE, Lines
 
@@ -50,7 +49,7 @@ class Gitea:
         self.host_key = new_key(home / "host_key")
         self.url = f"http://127.0.0.1:{port}"
         self.api = f"{self.url}/api/v1"
-        user = pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")  # It refuses to run as root.
+        user = unprivileged()
         (home / "app.ini").write_text(_CONFIG.format(user=user.pw_name, home=home, port=port, ssh_port=self.ssh_port))
         for path in (home, *home.iterdir()):
             shutil.chown(path, user.pw_uid)

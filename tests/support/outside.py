@@ -1,6 +1,7 @@
 """Tools that are not Python's. Without one a test is skipped, except in CI, where it fails."""
 
 import os
+import pwd
 import shutil
 import subprocess
 
@@ -31,3 +32,8 @@ def node(major=20):
 def npm_server(name):
     """The command of one of the example servers. Only over stdio: their HTTP mode binds every interface."""
     return [node(), str(NODE / f"node_modules/@modelcontextprotocol/server-{name}/dist/index.js"), "--stdio"]
+
+
+def unprivileged():
+    """For a server that refuses to run as root."""
+    return pwd.getpwuid(os.getuid()) if os.getuid() else pwd.getpwnam("nobody")

@@ -1,0 +1,121 @@
+"""A secret and callers' tokens are planted, each way to fail is driven, and all that comes out is searched."""
+
+import json
+import socket
+import sys
+from base64 import b64encode
+
+import httpx2
+
+from tests.support.clients import answer, bearer, handshake, message, post
+from tests.support.identity import tokens_file
+from tests.support.repo import server, tool, write
+from tests.support.serving import PATIENCE, run
+
+MARK = "planted"
+SECRET = f'{MARK}/s3 "&\\'
+KEY = "${secret.KEY}"
+HANDLERS = """
+import os, sys
+
+def raises():
+    print(os.environ["KEY"]); print(repr(os.environ["KEY"]), file=sys.stderr)
+    raise KeyError(os.environ["KEY"])
+
+def crashes():
+    print(os.environ["KEY"], flush=True)
+    os._exit(1)
+
+def unsendable():
+    return {"key": os.environ["KEY"], "bad": object()}
+"""
+
+
+def echo(status):
+    def route(request):
+        said = {"target": request.target, "headers": dict(request.headers), "body": request.body.decode()}
+        return status, said, {"Location": request.target}
+
+    return route
+
+
+def failing_tools(url, closed):
+    sent = {"query": {"key": KEY}, "headers": {"X-Key": KEY, "X-User": "${caller.sub}"}}
+    oauth = {"oauth2": {"tokenUrl": f"{url}/500", "clientId": "id", "clientSecret": KEY}}
+    http = {name: {"url": f"{url}/{name}", **sent} for name in ("500", "302", "drop", "slow")}
+    http |= {
+        "refused": {"url": f"{closed}/{KEY}", **sent},
+        "tls": {"url": f"{url.replace('http', 'https')}/{KEY}"},
+        "form": {"url": f"{url}/500", "method": "POST", "form": {"key": KEY}},
+        "body": {"url": f"{url}/500", "method": "POST", "body": {"key": KEY}},
+        "oauth": {"url": url, "auth": oauth},
+        "select": {"url": f"{url}/200", "select": "abs(body)", **sent},
+        "header": {"url": url, "headers": {"X-Key": KEY + "${args.text}"}},
+        "claim": {"url": f"{url}/{KEY}/${{caller.claims.nope}}"},
+    }
+    tools = [tool(name, http=request, timeout=1 if name == "slow" else 60) for name, request in http.items()]
+    shape = {"type": "object", "properties": {"target": {"type": "integer"}}}
+    tools.append(tool("shape", http={"url": f"{url}/200", **sent}, outputSchema=shape))
+    for name in ("raises", "crashes", "unsendable"):
+        tools.append({"name": name, "python": {"handler": f"f/h.py:{name}", "env": {"KEY": KEY}}})
+    upstreams = [
+        {"id": "echoing", "url": f"{url}/400", "headers": sent["headers"]},
+        {"id": "down", "url": closed, "headers": sent["headers"]},
+        {
+            "id": "exits",
+            "command": [sys.executable, "-c", "import os, sys; sys.exit(os.environ['KEY'])"],
+            "env": {"KEY": KEY},
+        },
+    ]
+    return [*tools, *({"name": each["id"], "upstream": each["id"]} for each in upstreams)], upstreams
+
+
+def test_no_failure_shows_a_secret_or_a_token(repo, serve, backend, issuer, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        closed = f"http://127.0.0.1:{free.getsockname()[1]}"
+    backend.routes |= {f"/{status}": echo(status) for status in (200, 302, 400, 500)} | {"/drop": lambda _: None}
+    tools, upstreams = failing_tools(backend.url, closed)
+    others = [tool("scoped", scopes="admin"), tool("limited", rateLimit="1/day")]
+    base = repo.commit({"s.yaml": server(*tools, *others, upstreams=upstreams), "f/h.py": HANDLERS})
+    file, admin = tokens_file(tmp_path / "tokens.yaml", ada=[]), write(tmp_path, {"admin": f"{MARK}-admin"}) / "admin"
+    options = ("--tokens-file", file, "--auth-issuer", issuer.url, "--auth-audience", "us", "--admin-token-file", admin)
+    environment = {"RECONCILER_SECRET_KEY": SECRET}
+    serving = serve(
+        repo.path, "--ref", "HEAD", "--allow-exec", *options, "--webhook-secret-file", admin, env=environment
+    )
+    url, good = serving.url(), ["token-of-ada", issuer.token("us", sub="bob")]
+    bad = [f"{MARK}-token", f"{MARK} token", issuer.token("them"), issuer.token("us", exp=1), f"{good[1][:-4]}AAAA"]
+
+    replies, session = [], handshake(url, good[1])
+    for name in [*(each["name"] for each in tools), "scoped", "limited", "limited", "unknown"]:
+        call = {"name": name, "arguments": {"text": "\n"}}
+        in_session = httpx2.post(url, json=message("tools/call", **call), headers=session, timeout=PATIENCE)
+        replies += (pair := [post(url, "tools/call", bearer(good[0]), **call), in_session])
+        failed = ["error" in (said := answer(each)) or said["result"]["isError"] for each in pair]
+        assert name == "limited" or failed == [True, True], name
+    for token in bad:
+        replies += [post(url, headers=bearer(token)), httpx2.get(serving.admin, headers=bearer(token))]
+        replies.append(httpx2.post(f"{serving.base}/webhook", headers={"X-Gitlab-Token": token}))
+        assert [reply.status_code for reply in replies[-3:]] == [401] * 3
+    replies.append(httpx2.post(url, content=b"{", headers=session))
+    replies.append(httpx2.post(url, json=message("ping"), headers=session | bearer(good[0])))
+    file.write_text(f"- sub: ada\n  sha256: {good[0]}\n")
+    serving.logged("tokens file rejected; the last good one stays")
+    serving.rejected(repo.commit({"f/h.py": f"{HANDLERS}\nraise ValueError(os.environ['KEY'])"}))
+    for path in ("/", "/status", "/metrics"):
+        replies.append(httpx2.get(serving.admin + path, headers=bearer(f"{MARK}-admin")).raise_for_status())
+
+    commands = [("diff", repo.path, "--base", base, "-o", form) for form in ("text", "json", "markdown", "github")]
+    for number, token in enumerate((good[1], bad[0])):
+        live = ("--live", url, "--bearer-file", write(tmp_path, {f"{number}": token}) / f"{number}")
+        commands.append(("diff", repo.path, *live))
+    commands += [("render", repo.path), ("status", "--admin-url", serving.admin, "--admin-token-file", admin)]
+    printed = [(result.stdout, result.stderr) for result in (run(*each, env=environment) for each in commands)]
+
+    assert MARK in str(backend.received)
+    everything = json.dumps(
+        [serving.log.seen, serving.out.seen, printed, [(r.text, str(r.headers.raw)) for r in replies]]
+    )
+    assert "[secret]" in everything
+    planted = [MARK, b64encode(SECRET.encode()).decode(), *(token[-40:] for token in (*good, *bad))]
+    assert [everything[max(at - 200, 0) : at + 100] for each in planted if (at := everything.find(each)) >= 0] == []

@@ -43,6 +43,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot write its state folder."
+      - alert: ReconcilerAuthFailing
+        expr: reconciler_auth_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot check tokens as it should. Its status says why."
       - alert: ReconcilerUpstreamDown
         expr: reconciler_upstream_connected == 0
         for: 5m

@@ -6,6 +6,7 @@ import typer
 from reconciler.cli import options
 from reconciler.cli.options import Format, option
 from reconciler.cli.output import show_json
+from reconciler.model.errors import UserError
 from reconciler.model.values import digest
 
 
@@ -17,6 +18,8 @@ def token(
     """Mint a static token. Its entry for --tokens-file goes to stdout, and the token itself to stderr."""
     from reconciler.manifest.tokens import written
 
+    if any("," in each or " " in each for each in scope or ()):
+        raise UserError("--scope takes one scope; repeat it for each")
     minted = f"mcpr_{secrets.token_urlsafe(32)}"
     entry = written(sub, digest(minted), scope or ())
     if output is Format.json:

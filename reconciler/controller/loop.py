@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
 import structlog
@@ -13,6 +13,7 @@ from reconciler.controller.memory import Memory
 from reconciler.controller.outcome import Outcome
 from reconciler.controller.passes import Passes
 from reconciler.manifest.build import Builder
+from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import Interrupted, Unreachable
 from reconciler.model.status import Event, Happening, Hold, Status
 from reconciler.server.metrics import Metrics
@@ -31,6 +32,7 @@ class Controller:
         self, source: Source, builder: Builder, live: Live, memory: Memory, metrics: Metrics, interval: float
     ) -> None:
         self.metrics = metrics
+        self.auth_warnings: Callable[[], list[Diagnostic]] = list
         self.has_looked = asyncio.Event()
         """Set once the first pass has ended."""
         self._status = replace(memory.recalled.status(), source=source.name)
@@ -66,7 +68,12 @@ class Controller:
         return replace(
             self._status,
             live=self._live.snapshot,
-            diagnostics=(*self._status.diagnostics, *self._live.warnings, *self._memory.warnings),
+            diagnostics=(
+                *self._status.diagnostics,
+                *self._live.warnings,
+                *self._memory.warnings,
+                *self.auth_warnings(),
+            ),
             upstreams=self._live.upstreams(),
             audiences=self._live.gateway.audiences(),
         )

@@ -105,6 +105,7 @@ class Service:
         secret_file = self.webhook_secret_file
         webhook = Webhook(secret_file, controller.nudge, controller.metrics.count_webhook) if secret_file else None
         gate = Gate(self.auth, self.access, origin, live.gateway, self.only_server)
+        controller.auth_warnings = gate.warnings
         async with gate.running():
             yield routes.main_app(live.gateway, self.access, gate, webhook)
 

@@ -26,7 +26,9 @@ def parse(name: str, data: bytes) -> dict[str, Entry]:
     try:
         documents = loader.load(data, with_positions=True)
     except loader.YamlError as error:
-        raise UserError(f"{name}:{error.position[0]}: this is not YAML in UTF-8 ({error.code})") from None
+        raise UserError(
+            f"{name}:{error.position[0]}: this is not YAML ({error.code}); look for a tab or an odd space"
+        ) from None
     entries: dict[str, Entry] = {}
     for document in documents:
         if document.flaws:

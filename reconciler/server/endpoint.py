@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
@@ -50,23 +51,34 @@ class Endpoint:
         await self._in_flight.wait()
         self.mcp.listeners.close()
 
-    async def handle(self, request: Request, caller: Caller, send: Send) -> None:
-        request.scope[CALLER_KEY] = caller
+    @contextlib.contextmanager
+    def attending(self, request: Request) -> Iterator[None]:
+        """Around `handle`, and the wait to learn who the caller is, so that a stop waits for both."""
         self._in_flight.begin(request, self.mcp.catalog.server)
         try:
-            await self._started.wait()
-            if refused := await self._serve(request, caller, send):
-                await refused(request.scope, request.receive, send)
+            yield
         finally:
             self._in_flight.end(request)
+
+    def session_of(self, request: Request) -> Listener | None:
+        return self.mcp.listeners.get(request.headers.get(SESSION_HEADER, ""))
+
+    async def handle(self, request: Request, caller: Caller, send: Send) -> None:
+        request.scope[CALLER_KEY] = caller
+        await self._started.wait()
+        if refused := await self._serve(request, caller, send):
+            await refused(request.scope, request.receive, send)
 
     async def _serve(self, request: Request, caller: Caller, send: Send) -> Response | None:
         if (body := await body_of(request)) is None:
             return too_large()
         method, params = _peek(body)
-        listener = self.mcp.listeners.get(request.headers.get(SESSION_HEADER, ""))
+        listener = self.session_of(request)
+        earlier = listener and listener.caller.token
         if not _take_up_session(request, listener, caller):
             return refusal(404, "not_found", "Session not found")
+        if listener and listener.caller.token != earlier:  # Its subscriptions may now need another connection.
+            await self.mcp.catalog.subscribed(listener.uris, caller)
         if refused := self._refusal(request, method, params, caller):
             if method == "tools/call":
                 meta = params.get("_meta")

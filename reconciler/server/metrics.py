@@ -85,12 +85,15 @@ class _Current:
     def collect(self) -> Iterator[Metric]:
         status, by_upstream = self.status, ("server", "upstream")
         upstreams = {(server, each.id): each for server, own in status.upstreams.items() for each in own}
-        unsaved = any(each.code == "state-not-saved" for each in status.diagnostics)
+        codes = {each.code for each in status.diagnostics}
         yield _gauge("ready", "1 once a revision is live.", (), {(): status.ready})
         yield _gauge("stalled", "1 while the tip cannot be served.", (), {(): status.state == "stalled"})
         yield _gauge("state", "1 for the current state.", ("state",), {(s,): s == status.state for s in _STATES})
         yield _gauge("held", "1 while there is a pin or a suspension.", (), {(): bool(status.hold)})
-        yield _gauge("state_saved", "0 while the state folder cannot be written.", (), {(): not unsaved})
+        yield _gauge(
+            "state_saved", "0 while the state folder cannot be written.", (), {(): "state-not-saved" not in codes}
+        )
+        yield _gauge("auth_failing", "1 while tokens cannot be checked as asked.", (), {(): "auth-failing" in codes})
         yield _gauge(
             "revision_info", "What is live.", ("revision",), {(status.live.revision,): 1} if status.ready else {}
         )

@@ -43,7 +43,8 @@ def main_app(gateway: Gateway, access: Access, gate: Gate, webhook: Webhook | No
         with contextlib.suppress(ClientDisconnect):
             found = await route(request, path := path_of(request))
             if isinstance(found, Endpoint):
-                await gate.admit(request, found, path, send)
+                with found.attending(request):
+                    await gate.admit(request, found, path, send)
             else:
                 await found(scope, receive, send)
 

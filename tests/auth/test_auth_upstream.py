@@ -5,6 +5,7 @@ import asyncio
 import httpx2
 import jwt
 import pytest
+from mcp_types import ElicitResult
 
 from tests.support.clients import TOOLS, bearer, connect, listening, names, over_http, post, read, stream
 from tests.support.identity import logging_in
@@ -39,7 +40,9 @@ async def test_two_users_each_get_their_own_data_and_lists(tmp_path, serve, upst
         assert "no good: [secret]" in await failure(bob, "fail")
         await called(bob, "log_out")
         assert [post(serving.url(), "tools/call", bearer(t), name="own").status_code for t in (ADA, BOB)] == [200, 401]
-    assert BOB not in str(serving.log.seen)
+    bank.kill()
+    replies = [post(serving.url(), "tools/call", bearer(token), name="balance").text for token in (ADA, BOB)]
+    assert "token-of" not in str([serving.log.seen, serving.status(), serving.metrics(), replies])
 
 
 async def test_a_client_logs_in_through_the_sidecar(tmp_path, serve, upstream, generation):
@@ -70,6 +73,26 @@ def test_its_challenges_and_oauth_routes_are_relayed_and_no_other_route(tmp_path
         assert (ours.status_code, ours.json()) == (theirs.status_code, theirs.json())
     for path in ("/auth/%2e%2e/mcp", "/oauth/..%2fmcp", "//mcp", "/sse"):
         assert "There is no server here" in post(serving.base + path, headers=bearer(ADA)).text
+
+
+async def test_a_refresh_while_a_question_is_open_keeps_the_call(tmp_path, serve, upstream):
+    bank = upstream("bank").start()
+    url = behind(serve, write(tmp_path, sidecar(bank)), bank).url()
+    tokens = [jwt.encode({"sub": "cy", "jti": str(number)}, "k" * 32) for number in range(2)]
+    for token in tokens:
+        post(bank.url, "tools/call", bearer(ADA), name="admit", arguments={"token": token})
+
+    def with_the_newest(request):
+        request.headers.update(bearer(tokens[0]))
+        return request
+
+    async def answer_after_a_refresh(*_):
+        post(bank.url, "tools/call", bearer(tokens.pop(0)), name="log_out")
+        return ElicitResult(action="accept", content={"value": "yes"})
+
+    transport = over_http(url, auth=with_the_newest)
+    async with connect(transport, "legacy", elicitation_callback=answer_after_a_refresh) as client:
+        assert await called(client, "confirm") == {"said": "yes"}
 
 
 async def test_git_cannot_send_the_token_elsewhere(repo, serve, upstream, backend, generation):
@@ -106,7 +129,8 @@ def test_a_jwt_that_it_accepts_gives_the_caller_and_its_stream_ends_when_it_does
 
 def test_an_upstream_that_is_down_or_checks_nothing_opens_nothing(tmp_path, serve, upstream):
     lax = upstream("weather").start()
-    url = behind(serve, write(tmp_path, sidecar(lax, tool("own"))), lax).url()
+    url = (serving := behind(serve, write(tmp_path, sidecar(lax, tool("own"))), lax)).url()
     assert [post(url, headers=bearer(token)).status_code for token in (None, "any")] == [401, 503]
+    assert "made-up token" in serving.status()["diagnostics"][0]["message"]
     lax.kill()
     assert [post(url, headers=bearer(token)).status_code for token in (None, "any")] == [503, 503]

@@ -40,6 +40,7 @@ def test_a_minted_token_works_without_a_restart_and_reaches_each_backend(tmp_pat
         "scopes": ["a", "b:c"],
         "claims": {"sub": 'Zoë "Z"'},
     }
+    assert "repeat it" in run("token", "ada", "--scope", "a,b").stderr
     as_json = json.loads(run("token", "ada", "-o", "json").stdout)
     assert as_json["entry"] == {
         "sub": "ada",
@@ -63,6 +64,7 @@ def test_a_token_that_leaves_the_file_loses_its_stream_and_a_mistake_locks_nobod
     (tmp_path / "broken").replace(file)
     assert statuses() == [200, 401]
     assert "tokens.yaml:" in serving.logged("tokens file rejected; the last good one stays")["reason"]
+    assert (serving.status()["diagnostics"][0]["code"], serving.metrics()["auth_failing"]) == ("auth-failing", 1)
     file.unlink()
     assert statuses() == [401, 401]
 

@@ -69,6 +69,7 @@ def test_each_alert_fires_on_its_own_trouble_and_no_other(tmp_path):
         'passes_total{outcome="unreachable"}': "0+0.1x300",  # A failure now and then is no trouble.
         "pass_duration_seconds_count": rising,
         "held": flat,
+        "auth_failing": flat,
         "state_saved": one,
         "upstream_connected": one,
         "drift": flat,
@@ -80,6 +81,7 @@ def test_each_alert_fires_on_its_own_trouble_and_no_other(tmp_path):
         "ReconcilerLoopStuck": {"pass_duration_seconds_count": one},
         "ReconcilerHeld": {"held": one},
         "ReconcilerStateNotSaved": {"state_saved": flat},
+        "ReconcilerAuthFailing": {"auth_failing": one},
         "ReconcilerUpstreamDown": {"upstream_connected": flat},
         "ReconcilerUpstreamDrifted": {"drift": one},
     }

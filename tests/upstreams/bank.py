@@ -8,7 +8,7 @@ import socket
 import sys
 
 import uvicorn
-from fastmcp import FastMCP
+from fastmcp import Context, FastMCP
 from fastmcp.server.auth import AccessToken, require_scopes
 from fastmcp.server.auth.providers.in_memory import InMemoryOAuthProvider
 from fastmcp.server.dependencies import get_access_token, get_http_headers
@@ -47,6 +47,10 @@ def bank(url):
     @mcp.tool
     def admit(token: str) -> None:
         USERS[token] = ("admitted", [])
+
+    @mcp.tool
+    async def confirm(ctx: Context) -> dict[str, str]:
+        return {"said": (await ctx.elicit("Sure?", str)).data}
 
     @mcp.tool
     def fail() -> None:

@@ -62,12 +62,18 @@ class Upstreams:
 
     def open_for(self, token: str | None, server: str, hooks: Hooks) -> Connection:
         """Nothing of git's goes into this one, so no commit can send the token elsewhere, or dress its requests."""
-        upstream = Upstream("auth", self.judge, {"Authorization": f"Bearer {token}"} if token else {})
+        upstream = Upstream("auth", self.judge)
         connection = Connection(server, upstream, None, self._secrets, self._tokens, hooks, self._interval, "visit")
         if token:
-            connection.links.keep_secret(token)
+            connection.links.speak_for(token)
         self._by_token[token] = connection
         return connection
+
+    def hand_over(self, old: str, new: str) -> None:
+        self._by_token[new] = connection = self._by_token.pop(old)
+        connection.links.speak_for(new)
+        connection.is_refused = False
+        connection.look_now()
 
     def close_for(self, token: str | None) -> None:
         self._retire(self._by_token.pop(token))

@@ -102,6 +102,7 @@ class Connection:
 
     async def retire(self) -> None:
         self._supervising.cancel()
+        self.looked.set()
         await self.uses.none()
         await self.close()
 

@@ -42,6 +42,7 @@ class Links:
         self._secrets, self._tokens, self._on_change = secrets, tokens, on_change
         self._own = Values(server, secrets)
         self._own_headers: dict[str, str] = {}
+        self._bearer: str | None = None
         self._env: dict[str, str] = {}
         self._main = _Slot()
         self._handshake = _Slot()
@@ -84,8 +85,10 @@ class Links:
             self._own_headers = headers
         return headers
 
-    def keep_secret(self, secret: str) -> None:
-        self._own.sent_secrets.add(secret)
+    def speak_for(self, token: str) -> None:
+        """From now on, even in what is under way: an answer to a question may come after a refresh."""
+        self._own.sent_secrets = {token, *filter(None, [self._bearer])}
+        self._bearer = token
 
     def redact(self, text: str, values: Values | None = None) -> str:
         return redact(text, self._own.sent_secrets | (values.sent_secrets if values else set()))
@@ -163,7 +166,7 @@ class Links:
     def _transport(self) -> transports.Transport:
         upstream = self._upstream
         if upstream.url:
-            return transports.over_http(upstream.url, lambda: self._own_headers)
+            return transports.over_http(upstream.url, lambda: self._own_headers, lambda: self._bearer)
         if upstream.command:
             self._env = self._own.environment(upstream.env)
             return transports.over_stdio(

@@ -51,14 +51,18 @@ POST: ContextVar[Post | None] = ContextVar("post", default=None)
 
 
 @contextlib.asynccontextmanager
-async def over_http(url: str, own_headers: Callable[[], Mapping[str, str]]) -> AsyncIterator[Streams]:
-    """`own_headers` are for what belongs to no request, such as the GET stream."""
+async def over_http(
+    url: str, own_headers: Callable[[], Mapping[str, str]], bearer: Callable[[], str | None] = lambda: None
+) -> AsyncIterator[Streams]:
+    """`own_headers` are for what belongs to no request, such as the GET stream. `bearer` is read at each send."""
 
     async def before(request: httpx2.Request) -> None:
         post = POST.get()
         request.headers.update(
             {name.encode(): value.encode() for name, value in (post.headers if post else own_headers()).items()}
         )
+        if token := bearer():
+            request.headers["Authorization"] = f"Bearer {token}"
 
     async def after(response: httpx2.Response) -> None:
         if post := POST.get():

@@ -15,7 +15,9 @@ from starlette.types import Message, Send
 
 from reconciler.backends.upstream.transports import no_cookies
 from reconciler.model.caller import OUTSIDER, Caller
+from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import LIST_NAMES, Server
+from reconciler.model.values import printable
 from reconciler.server.access import LOOPBACK_NAMES, METADATA_KEY, Access, challenge, not_allowed, refusal
 from reconciler.server.auth.issuer import Issuer
 from reconciler.server.auth.options import Auth
@@ -62,6 +64,10 @@ class Gate:
                 stack.callback(asyncio.create_task(visits.run()).cancel)
             yield
 
+    def warnings(self) -> list[Diagnostic]:
+        problems = (each.problem for each in (self._static, self._issuer, self._judge) if each)
+        return [Diagnostic(".", 1, 1, "auth-failing", printable(problem), "warning") for problem in problems if problem]
+
     def endpoint_at(self, path: str) -> Endpoint | None:
         if path == "/mcp" and self._only_server:
             return self._gateway.endpoints.get(self._only_server)
@@ -92,12 +98,12 @@ class Gate:
         return JSONResponse(metadata.model_dump(mode="json", exclude_none=True))
 
     async def admit(self, request: Request, endpoint: Endpoint, path: str, send: Send) -> None:
-        if self._issuer:
+        if self._issuer or (self._judge and self._origin):
             request.scope[METADATA_KEY] = self._base(request) + METADATA + path
         try:
             caller = await self._caller(request, endpoint.mcp.catalog.server)
             if caller and self._gateway.visits:
-                await self._gateway.visits.enter(caller)
+                await self._gateway.visits.enter(caller, endpoint.session_of(request))
                 send = self._unless_challenged(request, send)
         except BadToken as error:
             refused = challenge(request, 401, "invalid_token", str(error))

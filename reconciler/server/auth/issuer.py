@@ -43,7 +43,7 @@ class Issuer:
         self._clock = clock
         self._keys: list[Json] = []
         self._fetched_at = self._tried_at = -math.inf
-        self._is_down = False
+        self.problem: str | None = None
         self._fetching: asyncio.Task[None] | None = None
 
     async def caller(self, token: str, audiences: Sequence[str]) -> Caller:
@@ -60,7 +60,7 @@ class Issuer:
             await asyncio.shield(self.refresh())
             claims = self._verified(token, header, audiences)
         if claims is None:
-            raise CannotJudge("The issuer's keys cannot be fetched.") if self._is_down else BadToken()
+            raise CannotJudge("The issuer's keys cannot be fetched.") if self.problem else BadToken()
         caller = Caller.of(token, claims)
         if caller.expires_at is None or caller.expires_at <= time.time():  # The skew is for `nbf` and `iat` alone.
             raise BadToken(_EXPIRED)
@@ -107,13 +107,14 @@ class Issuer:
                 name, keys_url = await self._discover()
                 keys = (await self._http.get(keys_url)).raise_for_status().json()["keys"]
             self._keys = [key for key in keys if key.get("use", "sig") == "sig"]
-            if self._is_down:
+            if self.problem:
                 log.info("the issuer is back")
-            self.name, self._fetched_at, self._is_down = name, self._clock(), False
+            self.name, self._fetched_at, self.problem = name, self._clock(), None
         except (httpx2.HTTPError, TimeoutError, ValueError, LookupError, TypeError, AttributeError) as error:
-            if not self._is_down:
-                log.error("cannot fetch the issuer's keys", issuer=self.name, reason=str(error) or type(error).__name__)
-            self._is_down = True
+            reason = str(error) or type(error).__name__
+            if not self.problem:
+                log.error("cannot fetch the issuer's keys", issuer=self.name, reason=reason)
+            self.problem = f"cannot fetch the keys of {self.name}: {reason}"
         self._tried_at = self._clock()
 
     async def _discover(self) -> tuple[str, str]:

@@ -16,6 +16,7 @@ log = structlog.get_logger()
 class StaticTokens:
     def __init__(self, file: Path) -> None:
         """Raises UserError."""
+        self.problem: str | None = None
         self._file = file
         self._version = self._stat()
         self._entries = self._reported = self._read()
@@ -40,8 +41,10 @@ class StaticTokens:
         """A mistake in the file locks nobody out. Removing the file, like emptying it, locks everybody out."""
         try:
             self._entries = self._read() if self._version else {}
+            self.problem = None
             log.info("tokens file read", tokens=len(self._entries))
         except UserError as error:
+            self.problem = f"the last good tokens file is still in force: {error}"
             log.error("tokens file rejected; the last good one stays", reason=str(error))
 
     def _read(self) -> dict[str, tokens.Entry]:

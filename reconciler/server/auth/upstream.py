@@ -24,6 +24,8 @@ log = structlog.get_logger()
 
 _SECONDS = 10
 _RECHECK_SECONDS = 60
+_OF_JUNK = (400, 500)
+"""What a verifier may answer to a token that it cannot even parse."""
 _DISCOVER = {
     "_meta": {types.PROTOCOL_VERSION_META_KEY: LATEST_MODERN_VERSION, types.CLIENT_CAPABILITIES_META_KEY: {}},
 }
@@ -37,13 +39,14 @@ class Judge:
         self._visits = visits
         self._strict_at = -math.inf
         """When it last refused a token that we made up."""
-        self._is_lax = False
+        self.problem: str | None = None
 
     async def caller(self, token: str) -> Caller:
         """Raises Challenged or CannotJudge."""
         if not await self._visits.still_answers(token):
             await self.ask(token)
         await self._require_strictness()
+        self.problem = None
         # It has accepted these very bytes and does not accept just any, so a JWT's claims are ones that it believes.
         with contextlib.suppress(jwt.PyJWTError):
             return Caller.of(token, jwt.decode(token, options={"verify_signature": False}))
@@ -51,6 +54,11 @@ class Judge:
 
     async def ask(self, token: str | None) -> None:
         """Returns only on a 200: a 400 may be its way to refuse a token."""
+        if (status := await self._status(token)) != 200:
+            # Any caller can draw one of those two with a token that is junk, so they are no sign of trouble.
+            raise self._cannot(f"answered {status}", is_trouble=status not in _OF_JUNK)
+
+    async def _status(self, token: str | None) -> int:
         headers = {"Accept": "application/json, text/event-stream"}
         headers |= {"Authorization": f"Bearer {token}"} if token else {}
         stateless = {MCP_PROTOCOL_VERSION_HEADER: LATEST_MODERN_VERSION, MCP_METHOD_HEADER: "server/discover"}
@@ -60,9 +68,8 @@ class Judge:
                 if status != 200:
                     status = await self._post("initialize", _INITIALIZE, headers)
         except (httpx2.HTTPError, TimeoutError):
-            raise CannotJudge("The upstream, which judges tokens, cannot be reached.") from None
-        if status != 200:
-            raise CannotJudge(f"The upstream, which judges tokens, answered {status}.")
+            raise self._cannot("cannot be reached") from None
+        return status
 
     async def _post(self, method: str, params: Json, headers: dict[str, str]) -> int:
         message = {"jsonrpc": "2.0", "id": 0, "method": method, "params": params}
@@ -77,12 +84,14 @@ class Judge:
         """An upstream that answers anyone would otherwise open git's own tools to anyone."""
         if time.monotonic() - self._strict_at < _RECHECK_SECONDS:
             return
-        try:
-            await self.ask(secrets.token_urlsafe())
-        except Challenged:
-            self._strict_at, self._is_lax = time.monotonic(), False
-            return
-        if not self._is_lax:
-            log.error("the upstream in --auth-upstream answers a made-up token, so no token is accepted")
-        self._is_lax = True
-        raise CannotJudge("The upstream does not check tokens.")
+        with contextlib.suppress(Challenged):
+            if (status := await self._status(secrets.token_urlsafe())) not in _OF_JUNK:
+                raise self._cannot(f"answered a made-up token with {status}, so no token is accepted")
+        self._strict_at = time.monotonic()
+
+    def _cannot(self, why: str, *, is_trouble: bool = True) -> CannotJudge:
+        if is_trouble:
+            if self.problem is None:
+                log.error("cannot judge tokens", upstream=self._url, reason=why)
+            self.problem = f"the upstream in --auth-upstream {why}"
+        return CannotJudge(f"The upstream, which judges tokens, {why}.")

@@ -25,8 +25,9 @@ _SWEEP_SECONDS = 1
 
 @dataclass
 class _Visit:
-    connection: Connection
+    token: str | None
     view: Server
+    connection: Connection = field(init=False)
     used_at: float = field(default_factory=time.monotonic)
 
 
@@ -42,15 +43,18 @@ class Visits:
         visit = self._visits.get(caller.token)
         return visit.view if visit else self._view(server, None)
 
-    async def enter(self, caller: Caller) -> None:
+    async def enter(self, caller: Caller, session: Listener | None) -> None:
         """Once its token has been accepted. Returns when the upstream has given its lists, or failed to."""
-        if (visit := self._visits.get(token := caller.token)) is None:
-            self._make_room()
-            server, _ = self._live()
-            hooks = Hooks(partial(self._relisted, token), partial(self._updated, token), partial(self._wanted, token))
-            connection = self._upstreams.open_for(token, server.name, hooks)
-            visit = self._visits[token] = _Visit(connection, self._view(server, None))
-        visit.used_at = time.monotonic()
+        if (token := caller.token) not in self._visits:
+            # Only a `sub` shows that a new token is the same person's, who may then keep their session upstream.
+            old = session.caller.token if session and caller.sub and session.caller == caller else None
+            if token and old and old in self._visits:
+                self._visits[token] = self._visits.pop(old)
+                self._visits[token].token = token
+                self._upstreams.hand_over(old, token)
+            else:
+                self._begin(token)
+        (visit := self._visits[token]).used_at = time.monotonic()
         await visit.connection.looked.wait()
 
     async def still_answers(self, token: str) -> bool:
@@ -67,10 +71,17 @@ class Visits:
             for token, visit in self._unheard().items():
                 if time.monotonic() - visit.used_at > _IDLE_SECONDS:
                     self._end(token)
-            for token in [token for token, visit in self._visits.items() if token and visit.connection.is_refused]:
-                for listener in self._listeners(token):
+            refused = {token for token, visit in self._visits.items() if token and visit.connection.is_refused}
+            for listener in self._live()[1] if refused else ():
+                if listener.caller.token in refused:
                     listener.end_stream()
-                self._end(token)
+
+    def _begin(self, token: str | None) -> None:
+        self._make_room()
+        server, _ = self._live()
+        visit = self._visits[token] = _Visit(token, self._view(server, None))
+        hooks = Hooks(partial(self._relisted, visit), partial(self._updated, visit), partial(self._wanted, visit))
+        visit.connection = self._upstreams.open_for(token, server.name, hooks)
 
     def _make_room(self) -> None:
         if len(self._visits) >= limits.UPSTREAM_TOKENS:
@@ -83,9 +94,13 @@ class Visits:
         self._upstreams.close_for(token)
 
     def _unheard(self) -> dict[str | None, _Visit]:
-        """Those with no stream open."""
+        """Those with no stream open and no call under way."""
         streaming = {listener.caller.token for listener in self._live()[1] if listener.stream} if self._visits else ()
-        return {token: visit for token, visit in self._visits.items() if token not in streaming}
+        return {
+            token: visit
+            for token, visit in self._visits.items()
+            if token not in streaming and visit.connection.uses.is_idle
+        }
 
     def _listeners(self, token: str | None) -> list[Listener]:
         return [listener for listener in self._live()[1] if listener.caller.token == token]
@@ -98,17 +113,17 @@ class Visits:
         before, visit.view = visit.view, self._view(server, visit)
         return plan(*(Snapshot("", {server.name: each}) for each in (before, visit.view))).servers.get(server.name)
 
-    def _relisted(self, token: str | None) -> None:
-        if (visit := self._visits.get(token)) and (planned := self._renew(visit)):
-            self._live()[1].notify(lambda caller: planned if caller.token == token else None)
+    def _relisted(self, visit: _Visit) -> None:
+        if planned := self._renew(visit):
+            self._live()[1].notify(lambda caller: planned if caller.token == visit.token else None)
 
-    def _wanted(self, token: str | None, *_: str) -> frozenset[str]:
+    def _wanted(self, visit: _Visit, *_: str) -> frozenset[str]:
         return frozenset(
-            uri for each in self._listeners(token) for uri in each.uris if self._may_read(each.caller, uri)
+            uri for each in self._listeners(visit.token) for uri in each.uris if self._may_read(each.caller, uri)
         )
 
-    def _updated(self, token: str | None, _server: str, _upstream: str, uri: str) -> None:
-        for listener in self._listeners(token):
+    def _updated(self, visit: _Visit, _server: str, _upstream: str, uri: str) -> None:
+        for listener in self._listeners(visit.token):
             if uri in listener.uris and self._may_read(listener.caller, uri):
                 listener.tell(ResourceUpdated(uri))
 

@@ -26,7 +26,7 @@ _COMMAND_SECONDS = 600  # A command is answered when its pass has ended, and the
 _MOST_HISTORY = 5
 _COLOURS = {
     **dict.fromkeys(("synced", "applied", "resumed", "connected"), "green"),
-    **dict.fromkeys(("stalled", "rejected", "down"), "red"),
+    **dict.fromkeys(("stalled", "rejected"), "red"),
     **dict.fromkeys(("unreachable", "drift"), "yellow"),
     **dict.fromkeys(("pinned", "suspended"), "blue"),
 }
@@ -84,8 +84,10 @@ def _show(report: Json) -> None:
     _row("Servers", ", ".join(f"{s['name']} ({count(s['tools'], 'tool')})" for s in report["servers"]) or "none")
     for server in report["servers"]:
         for upstream in server["upstreams"]:
-            health = _word("connected" if upstream["connected"] else "down")
-            _row("Upstream", f"{server['name']}/{upstream['id']} {health}", printable(upstream["error"] or ""))
+            health = (
+                _word("connected") if upstream["connected"] else typer.style(printable(upstream["error"]), fg="red")
+            )
+            _row("Upstream", f"{server['name']}/{upstream['id']} {health}")
             for drift in upstream["drift"]:
                 _row("", _word("drift"), printable(drift["message"]))
     if report["history"]:

@@ -16,7 +16,8 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Mount, Route
 
 from reconciler import Reconciler
-from tests.support.clients import TOOLS, connect, listening, names, read, stateless, widget_uri
+from tests.support.clients import TOOLS, bearer, connect, listening, names, read, stateless, widget_uri
+from tests.support.identity import tokens_file
 from tests.support.repo import PAGE, server, tool, write
 from tests.support.upstreams import called, sidecar
 from tests.upstreams import shop, weather
@@ -129,3 +130,15 @@ def test_an_option_that_cannot_be_used_is_refused_at_once(tmp_path):
     ]:
         with pytest.raises(kind):
             Reconciler(tmp_path, **options)
+
+
+async def test_tokens_work_here_too_and_a_variable_is_not_taken_for_the_keyword(tmp_path, monkeypatch):
+    root, file = write(tmp_path / "root", {"s.yaml": server()}), tokens_file(tmp_path / "tokens.yaml", ada=[])
+    monkeypatch.setenv("RECONCILER_TOKENS_FILE", str(file))
+    with pytest.raises(ValueError, match="pass tokens_file="):
+        Reconciler(root, no_auth=True)
+    reconciler = Reconciler(root, tokens_file=file)
+    transport = httpx2.ASGITransport(reconciler.app)
+    async with reconciler.running(), httpx2.AsyncClient(transport=transport, base_url="http://localhost") as http:
+        replies = [await http.post("/mcp/shop", **stateless("tools/list", bearer(t))) for t in (None, "token-of-ada")]
+    assert [reply.status_code for reply in replies] == [401, 200]

@@ -1,17 +1,18 @@
-# make run    serve manifests/ as saved; with REF=HEAD, as committed. ARGS adds options.
+# make run    serve and preview manifests/ as saved; with REF=HEAD, as committed. ARGS adds options.
 # make test   run the tests; ARGS goes to pytest
 # make lint   ruff, mypy and import-linter
 # make bench  time a one-file commit among 10,000 tools
+# make picture  take the README's screenshot again
 # make soak   watch memory, descriptors, children and the cache over 1,000 commits
 # make faults put a running server through 500 seeded faults
 
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench soak faults
+.PHONY: run test lint bench soak faults picture
 
 run: .venv/.run
-	$(BIN)/reconciler serve manifests $(if $(REF),--ref $(REF)) $(ARGS)
+	$(BIN)/reconciler dev manifests $(if $(REF),--ref $(REF)) $(ARGS)
 
 test: .venv/.dev tests/node/node_modules/.installed
 	$(BIN)/pytest $(ARGS)
@@ -30,6 +31,9 @@ soak: .venv/.dev
 
 faults: .venv/.dev
 	$(BIN)/pytest --capture=no --timeout=0 tests/promises/test_faults.py --faults=500 $(ARGS)
+
+picture: .venv/.dev
+	$(BIN)/python -m tests.picture
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

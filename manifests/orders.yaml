@@ -1,22 +1,29 @@
-# An example that needs no outside service: each tool `returns` a value.
-# Put an `http` backend in its place to call your own API.
+# Order approval. One widget shows both the list and an order, and only a person's click decides.
 apiVersion: reconciler/v1
 kind: Server
 name: orders
 title: Orders
 version: 1.0.0
-instructions: Look up orders. The user approves one in its widget.
+instructions: Look up purchase orders. The user approves or rejects one in its widget.
 
 ui_resources:
-  - id: card
-    name: Order card
+  - id: orders
+    name: Order approval
+    description: Orders, with buttons to approve or reject each.
     entry: widgets/order.html
+    runtime: true
     prefersBorder: true
 
 tools:
+  - function: list_orders
+    ui: {resource: orders}
   - function: get_order
-    ui: {resource: card}
+    ui: {resource: orders}
+  - function: page_orders
+    ui: {visibility: [app]}
   - function: approve_order
+    ui: {visibility: [app]}
+  - function: reject_order
     ui: {visibility: [app]}
 
 resources:

@@ -47,7 +47,7 @@ def test_the_examples_make_one_valid_root(tmp_path):
 def test_the_readme_s_first_commit_goes_live(repo, serve):
     write(repo.path / "manifests", SHIPPED)
     repo.commit()
-    serving = serve(repo.path / "manifests", "--ref", "HEAD")
+    serving = serve(repo.path / "manifests", "--ref", "HEAD", verb="dev")
     steps = re.findall(r"```sh\n(.*?)```", PAGES["README.md"], re.DOTALL)[1]
     steps = steps.replace(".venv/bin/reconciler", f"RECONCILER_ADMIN_URL={serving.admin} {' '.join(COMMAND)}")
     for key, value in (("user.name", "Test"), ("user.email", "test@example.com")):
@@ -62,8 +62,8 @@ def test_the_readme_s_plan_is_what_diff_prints(repo):
     base = repo.commit()
     repo.git("checkout", "--quiet", "-b", "edit")
     for name, old, new in [
-        ("functions.yaml", "[pending, approved]", "[pending, approved, refunded]"),
-        ("orders.yaml", "    ui: {visibility: [app]}\n", ""),
+        ("functions.yaml", "[pending, approved, rejected]", "[pending, approved, rejected, refunded]"),
+        ("orders.yaml", "approve_order\n    ui: {visibility: [app]}", "approve_order"),
         ("widgets/order.html", "<title>Order", "<title>Your order"),
     ]:
         path = repo.path / "manifests" / name
@@ -110,7 +110,7 @@ def test_the_editor_schema_flags_mistakes(editor, document):
 
 def test_every_field_and_option_is_documented():
     kinds = [each for each in vars(models).values() if isinstance(each, type) and issubclass(each, Model)]
-    fields = {name for kind in kinds for name in (*spellings(kind).values(), *kind.unsupported)}
+    fields = {name for kind in kinds for name in spellings(kind).values()}
     assert {
         name for name in fields if f"`{name}`" not in PAGES["manifests.md"] + PAGES["widgets.md"] + PAGES["sidecar.md"]
     } == set()
@@ -124,9 +124,11 @@ def test_the_codes_in_the_docs_are_those_in_the_source():
     rows = [line.split("|")[1] for line in PAGES["diagnostics.md"].splitlines() if line.startswith("| `")]
     documented = set(re.findall(r"`([a-z-]+)`", "".join(rows)))
     raised = re.findall(
-        r'(?:Problem|problem|Diagnostic|YamlError|_flaw|Stray)\([^"]*(?:"[\w.]+"[^"]*)*?"([a-z]+(?:-[a-z]+)+)"', source
+        r'(?:Problem|problem|Diagnostic|YamlError|_flaw|Stray|_warning|Flaw)\([^"]*(?:"[\w.]+"[^"]*)*?"([a-z]+(?:-[a-z]+)+)"',
+        source,
     )
-    assert set(raised) | {"unreachable"} == documented
+    from_the_browser = {"csp-violation", "bad-message"}
+    assert set(raised) | from_the_browser | {"unreachable"} == documented
 
 
 def test_each_promise_names_a_test_that_exists():

@@ -14,6 +14,9 @@ inputs:
   vars:
     description: Values for the manifests' vars, as NAME=VALUE, parted by spaces or lines.
     default: ""
+  screenshots:
+    description: Whether to attach pictures of the affected widgets. It needs Chrome or Chromium on the runner.
+    default: "true"
   token:
     description: For the comment. If there can be none, the plan goes to the job summary.
     default: ${{ github.token }}
@@ -35,7 +38,31 @@ runs:
       run: |
         "$PYTHON" -I -m venv "$RUNNER_TEMP/mcp-reconciler"
         cd "$GITHUB_ACTION_PATH/../.."
-        "$RUNNER_TEMP/mcp-reconciler/bin/pip" install --quiet --constraint constraints.txt .
+        "$RUNNER_TEMP/mcp-reconciler/bin/pip" install --quiet --constraint constraints.txt ".[browser]"
+
+    - id: pictures
+      name: Picture the widgets
+      if: inputs.screenshots == 'true'
+      shell: bash
+      env:
+        RECONCILER_REF: HEAD
+        RECONCILER_PATH: ${{ inputs.path }}
+        RECONCILER_BASE: ${{ inputs.base }}
+        RECONCILER_VAR: ${{ inputs.vars }}
+      # This step runs the pull request's widgets, so it gets no token.
+      run: |
+        folder=$(mktemp -d "$RUNNER_TEMP/mcp-screenshots-XXXXXX")
+        "$RUNNER_TEMP/mcp-reconciler/bin/reconciler" diff --fail-on never --screenshots "$folder" >/dev/null || true
+        if compgen -G "$folder/*.png" >/dev/null; then
+          printf 'folder=%s\nname=%s\n' "$folder" "${folder##*/}" >>"$GITHUB_OUTPUT"
+        fi
+
+    - if: steps.pictures.outputs.folder
+      uses: actions/upload-artifact@v4
+      continue-on-error: true
+      with:
+        name: ${{ steps.pictures.outputs.name }}
+        path: ${{ steps.pictures.outputs.folder }}
 
     - name: Plan
       shell: bash

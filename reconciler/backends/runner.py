@@ -23,10 +23,10 @@ from reconciler.backends.upstream.transports import Unavailable
 from reconciler.model.backend import Forward, Http, Python, Returns
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import ToolError
-from reconciler.model.schema import structured
+from reconciler.model.results import result_of
 from reconciler.model.snapshot import DEFAULT_TIMEOUT, Item, Server, Snapshot, Tool
 from reconciler.model.template import Template, fill, fill_text
-from reconciler.model.values import Json, as_text
+from reconciler.model.values import Json
 
 
 class Runner:
@@ -143,14 +143,9 @@ def _check_output(tool: Tool, content: Json | None) -> None:
 def _result(call: Call) -> Json:
     tool = call.tool
     _require_json(call.result, "The result holds a value that JSON cannot.")
-    content = structured(call.result, has_schema=tool.output_validator is not None)
-    _check_output(tool, content)
-    if tool.text is not None:
-        text = fill_text(tool.text, call.lookup)
-    else:
-        text = call.result if isinstance(call.result, str) else as_text(content)
-    result: Json = {"content": [_text(text)], "isError": False, "resultType": "complete"}
-    return result if content is None else result | {"structuredContent": content}
+    result = result_of(tool, call.arguments, call.result)
+    _check_output(tool, result.get("structuredContent"))
+    return result | {"resultType": "complete"}
 
 
 def _require_json(value: Any, complaint: str) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import comment, diff, import_, init, operate, render, schema, serve, token, validate
+from reconciler.cli import comment, dev, diff, import_, init, operate, render, schema, serve, token, validate
 from reconciler.model.errors import UserError
 from reconciler.model.values import printable
 
@@ -22,6 +22,7 @@ for command in (
     diff.diff,
     comment.comment,
     serve.serve,
+    dev.dev,
     operate.status,
     operate.sync,
     operate.rollback,

@@ -41,7 +41,8 @@ def with_live(source: Source, builder: Builder, url: str, bearer_file: Path | No
     desired = servers[_require(server or next(iter(servers)), set(servers))]
     baseline, visible = live.comparable(observe(url, token, desired.resources), desired, anonymous=token is None)
     report = Report.of(baseline, visible, build.diagnostics, build.places)
-    return replace(report, notes=unknowns(_only(desired.name, build.snapshot)))
+    whole = _only(desired.name, build.snapshot)
+    return replace(report, notes=unknowns(whole), desired=whole)
 
 
 def _require(server: str, names: set[str]) -> str:

@@ -1,4 +1,5 @@
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,6 +8,7 @@ from reconciler.cli import options
 from reconciler.cli.options import option
 from reconciler.cli.output import show_diagnostics, show_json
 from reconciler.model.errors import UserError
+from reconciler.model.values import printable
 
 if TYPE_CHECKING:
     from reconciler.review.report import Report
@@ -32,6 +34,9 @@ def diff(
     fail_on: Annotated[
         str, option("fail-on", "What gives exit 1: any, breaking, security or never. A comma list.", metavar="GRADES")
     ] = "any",
+    screenshots: Annotated[
+        Path | None, option("screenshots", "Write pictures of the affected widgets here, and a report.", metavar="DIR")
+    ] = None,
     ref: options.Ref = None,
     path: options.Subfolder = ".",
     var: options.Vars = None,
@@ -59,6 +64,11 @@ def diff(
         _show(report, output, opened.folder_in_repository() if output is PlanFormat.github else ".")
     if report.baseline is None:
         raise typer.Exit(2)
+    if screenshots:
+        from reconciler.review import gallery
+
+        written = gallery.write(screenshots, report.baseline.snapshot, report.desired, report.verdict)
+        typer.echo(f"Wrote {printable(str(written))}", err=True)
     raise typer.Exit(1 if report.changes and ("any" in failures or not failures.isdisjoint(report.grades)) else 0)
 
 

@@ -34,4 +34,4 @@ def init(
     else:
         for path in targets:
             typer.echo(f"Wrote {path}")
-        typer.echo(f"Next: reconciler serve {shlex.quote(str(folder))}")
+        typer.echo(f"Next: reconciler dev {shlex.quote(str(folder))}")

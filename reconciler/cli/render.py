@@ -1,10 +1,19 @@
+from enum import StrEnum
+from typing import Annotated
+
 import typer
 
 from reconciler.cli import options
-from reconciler.cli.options import Format
+from reconciler.cli.options import option
 from reconciler.cli.output import show_diagnostics, show_json, show_verdict
 from reconciler.model.snapshot import LIST_NAMES, Server
 from reconciler.model.values import printable
+
+
+class ListFormat(StrEnum):
+    text = "text"
+    json = "json"
+    markdown = "markdown"
 
 
 def render(
@@ -15,24 +24,29 @@ def render(
     server: options.OnlyServer = None,
     allow_empty: options.AllowEmpty = False,
     git_timeout: options.GitTimeout = options.GIT_TIMEOUT,
-    output: options.Output = Format.json,
+    output: Annotated[
+        ListFormat, option("output", "The form of the result.", "-o", case_sensitive=False)
+    ] = ListFormat.json,
 ) -> None:
     """Show what clients would be shown. Exit 1 if it is invalid."""
     from reconciler.cli import once
+    from reconciler.review.readme import as_readme
     from reconciler.review.unknowns import unknowns
 
     build = once.build(source, ref, path, var, git_timeout, allow_empty=allow_empty, server=server)
     show_diagnostics(build.diagnostics, err=True)
     if build.snapshot is None:
-        if output is Format.json:
+        if output is ListFormat.json:
             show_verdict(build.diagnostics, ok=False)
         raise typer.Exit(1)
     for note in unknowns(build.snapshot):
         typer.echo(note, err=True)
     servers = build.snapshot.servers
-    if output is Format.json:
+    if output is ListFormat.json:
         lists = {name: {n: [item.listing for item in s.listed(n)] for n in LIST_NAMES} for name, s in servers.items()}
         show_json({"servers": lists})
+    elif output is ListFormat.markdown:
+        typer.echo("\n\n".join(map(as_readme, servers.values())).encode())
     else:
         for each in servers.values():
             _outline(each)

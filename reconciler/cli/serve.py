@@ -1,15 +1,10 @@
-import contextlib
-import os
-import re
-import shlex
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from reconciler.cli import options
+from reconciler.cli import options, serving
 from reconciler.cli.options import option
 from reconciler.model.errors import UserError
 
@@ -29,40 +24,21 @@ def serve(
     ref: options.Ref = None,
     path: options.Subfolder = ".",
     var: options.Vars = None,
-    secrets_dir: Annotated[
-        Path | None, option("secrets-dir", "A folder with a file for each secret.", metavar="DIR")
-    ] = None,
+    secrets_dir: serving.SecretsDir = None,
     server: options.OnlyServer = None,
     stdio: Annotated[bool, option("stdio", "Serve one server over stdin and stdout, on no port.")] = False,
-    host: Annotated[str, option("host", "The address to listen on.", metavar="HOST")] = "127.0.0.1",
-    port: Annotated[
-        int, option("port", "The port for MCP and probes. 0 picks a free one.", min=0, max=65535, metavar="PORT")
-    ] = 8808,
+    host: serving.Host = serving.HOST,
+    port: serving.Port = serving.PORT,
     admin_host: Annotated[str, option("admin-host", "The address of the admin port.", metavar="HOST")] = "127.0.0.1",
-    admin_port: Annotated[
-        int | None,
-        option(
-            "admin-port", "For status, metrics and commands. Default: --port + 1.", min=0, max=65535, metavar="PORT"
-        ),
-    ] = None,
-    public_url: Annotated[
-        str | None, option("public-url", "The URL by which clients reach this server.", metavar="URL")
-    ] = None,
-    allowed_host: Annotated[
-        list[str] | None, option("allowed-host", "A further Host to answer.", metavar="HOST")
-    ] = None,
-    allowed_origin: Annotated[
-        list[str] | None, option("allowed-origin", "A web origin that may call.", metavar="ORIGIN")
-    ] = None,
-    no_auth: Annotated[bool, option("no-auth", "Answer outside callers on servers that are not public.")] = False,
-    interval: Annotated[str, option("interval", "How often to poll the source.", metavar="DURATION")] = "10s",
+    admin_port: serving.AdminPort = None,
+    public_url: serving.PublicUrl = None,
+    allowed_host: serving.AllowedHosts = None,
+    allowed_origin: serving.AllowedOrigins = None,
+    no_auth: serving.NoAuth = False,
+    interval: serving.Interval = serving.INTERVAL,
     git_timeout: options.GitTimeout = options.GIT_TIMEOUT,
-    state_dir: Annotated[
-        Path | None, option("state-dir", "Kept across restarts. Default: the user's cache.", metavar="DIR")
-    ] = None,
-    retain_widgets: Annotated[
-        int, option("retain-widgets", "Earlier versions to keep of each widget.", min=0, metavar="N")
-    ] = 20,
+    state_dir: serving.StateDir = None,
+    retain_widgets: serving.RetainWidgets = serving.RETAINED,
     allow_empty: options.AllowEmpty = False,
     allow_exec: Annotated[
         bool, option("allow-exec", "Run Python handlers and upstream commands from the source.")
@@ -89,7 +65,7 @@ def serve(
     """Serve the manifests, and keep up with every change to them."""
     if stdio:
         _check_stdio(context)
-    _hide_credentials(source)
+    serving.hide_credentials(source)
 
     from reconciler.cli import logs, process
     from reconciler.controller.options import Options
@@ -135,37 +111,15 @@ def serve(
             return
 
         def on_listening(url: str, admin_url: str) -> None:
-            _say(f"Watching {opened.name}", f"Listening on {url}", f"Status at {admin_url}/status")
-            _say(f"The status page is {admin_url}/")
-            if service.access.is_outside and not (no_auth or service.auth):
-                _say("This is reachable from outside, so only servers with public: true answer (see --no-auth).")
+            is_closed = service.access.is_outside and not (no_auth or service.auth)
+            serving.announce(opened.name, url, admin_url, is_closed=is_closed)
 
         main = Address(host, port)
-        admin = Address(admin_host, (port and port + 1) if admin_port is None else admin_port)
-        process.run(lambda stop: service.over_http(main, admin, stop, on_listening, _introduce))
-
-
-def _hide_credentials(source: str) -> None:
-    """Every user of the machine can read our arguments, so start again with such a URL in the environment instead."""
-    if re.match(r"https?://[^/]*@", source) and source in sys.orig_argv:
-        arguments = [argument for argument in sys.orig_argv[1:] if argument != source]
-        os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"RECONCILER_SOURCE": source})
+        admin = replace(main.beside(1, admin_port), host=admin_host)
+        process.run(lambda stop: service.over_http(main, admin, stop, on_listening, serving.introduce))
 
 
 def _check_stdio(context: typer.Context) -> None:
     for name in _HTTP_ONLY:
         if (given := context.get_parameter_source(name)) and given.name == "COMMANDLINE":
             raise UserError(f"--{name.replace('_', '-')} has no use with --stdio, which opens no port")
-
-
-def _introduce(name: str, url: str) -> None:
-    _say(
-        f"\nServing {name} at {url}",
-        f"  Claude Code:    claude mcp add --transport http {name} {shlex.quote(url)}",
-        f'  In an mcp.json: "{name}": {{"type": "http", "url": "{url}"}}',
-    )
-
-
-def _say(*lines: str) -> None:
-    with contextlib.suppress(OSError):  # A closed stdout is no reason to stop serving.
-        typer.echo("\n".join(lines))

@@ -14,6 +14,7 @@ def validate(
     path: options.Subfolder = ".",
     var: options.Vars = None,
     strict: Annotated[bool, option("strict", "Fail on warnings too.")] = False,
+    browser: Annotated[bool, option("browser", "Also show each widget in Chromium, with its examples.")] = False,
     allow_empty: options.AllowEmpty = False,
     git_timeout: options.GitTimeout = options.GIT_TIMEOUT,
     output: options.Output = Format.text,
@@ -23,19 +24,27 @@ def validate(
     from reconciler.review.unknowns import unknowns
 
     build = once.build(source, ref, path, var, git_timeout, allow_empty=allow_empty)
-    ok = build.snapshot is not None and not (strict and build.diagnostics)
+    diagnostics = build.diagnostics
     notes = unknowns(build.snapshot) if build.snapshot else []
+    if browser and build.snapshot:
+        from reconciler.review.flaws import check
+
+        seen, unchecked = check(build.snapshot, build.places)
+        proved = {(each.file, each.code) for each in seen}
+        diagnostics = tuple(sorted([*seen, *(each for each in diagnostics if (each.file, each.code) not in proved)]))
+        notes += unchecked
+    warnings = sum(diagnostic.severity == "warning" for diagnostic in diagnostics)
+    ok = len(diagnostics) == (0 if strict else warnings)
     if output is Format.json:
-        show_verdict(build.diagnostics, ok=ok, notes=notes)
+        show_verdict(diagnostics, ok=ok, notes=notes)
     else:
-        show_diagnostics(build.diagnostics)
+        show_diagnostics(diagnostics)
         for note in notes:
             typer.echo(note)
-        warnings = sum(diagnostic.severity == "warning" for diagnostic in build.diagnostics)
         if ok and build.snapshot:
             servers = build.snapshot.servers.values()
             figures = [count(len(servers), "server"), count(sum(len(server.tools) for server in servers), "tool")]
             typer.echo("Valid: " + ", ".join([*figures, count(warnings, "warning")] if warnings else figures))
         else:
-            typer.echo(f"Invalid: {count(len(build.diagnostics) - warnings, 'error')}, {count(warnings, 'warning')}")
+            typer.echo(f"Invalid: {count(len(diagnostics) - warnings, 'error')}, {count(warnings, 'warning')}")
     raise typer.Exit(0 if ok else 1)

@@ -50,6 +50,8 @@ class Live:
     ) -> None:
         """Create it on the event loop. `on_server` is told the name of each new server."""
         self.snapshot = Snapshot()
+        self.news = asyncio.Event()
+        """Set, and replaced, by `announce`."""
         self._desired = Snapshot()
         self._views: dict[str, _View] = {}
         self._on_server = on_server
@@ -83,6 +85,12 @@ class Live:
                 async with self._swapping:
                     if (planned := await self._swap(None, self._runner.upstreams.live)).servers:
                         log.info("upstream changed", changes=planned.summary())
+                self.announce()
+
+    def announce(self) -> None:
+        """What is live, or the status, may have changed."""
+        told, self.news = self.news, asyncio.Event()
+        told.set()
 
     async def close(self) -> None:
         await self.gateway.close()

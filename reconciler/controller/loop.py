@@ -61,6 +61,10 @@ class Controller:
             finally:
                 self._source.interrupt()
 
+    @property
+    def news(self) -> asyncio.Event:
+        return self._live.news
+
     async def status(self) -> Status:
         """What this says is live is also what a restart would come back to, unless the disk is slow."""
         with contextlib.suppress(TimeoutError):
@@ -159,6 +163,7 @@ class Controller:
             await self._memory.save(self._status, self._live.gateway.widgets)
         finally:
             self._saved.set()
+            self._live.announce()
             for line in lines:
                 log.log(line.level, line.event, **line.fields)
         return outcome

@@ -15,11 +15,12 @@ from filelock import FileLock
 from pydantic import StringConstraints, TypeAdapter
 
 from reconciler.controller.state import LOCK_SECONDS, StateFolder, warn_of_damage, write_atomically
+from reconciler.controller.versions import Versions
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.files import remove
 from reconciler.model.snapshot import Widget
 from reconciler.model.status import Event, Hold, Stamp, Status
-from reconciler.model.values import canonical, digest, printable
+from reconciler.model.values import digest, printable
 
 log = structlog.get_logger()
 
@@ -90,8 +91,9 @@ class Memory:
         except (OSError, ValueError) as error:
             warn_of_damage(path, error)
             remove(self._home)
+        versions = Versions(self._home)
         for server, names in self.recalled.widgets.items():
-            self.widgets[server] = list(filter(None, map(self._widget, names)))
+            self.widgets[server] = list(filter(None, map(versions.read, names)))
 
     def _write(self, record: Record, widgets: Widgets) -> None:
         self._folder.claim()
@@ -99,32 +101,11 @@ class Memory:
         wanted = {name: widget for each in named.values() for name, widget in each.items()}
         self._home.parent.mkdir(exist_ok=True, mode=0o700)
         with self._lock:
-            files = self._home / "widgets"
-            if files.is_file():
-                files.unlink()
-            files.mkdir(parents=True, exist_ok=True)
-            present = {path.name for path in files.iterdir()}
-            for name in wanted.keys() - present:
-                body = canonical([wanted[name].listing, wanted[name].content, wanted[name].digest])
-                write_atomically(files / name, f"{digest(body)}\n{body}", durably=False)
+            versions = Versions(self._home)
+            versions.add(wanted)
             record = replace(record, widgets={server: list(each) for server, each in named.items()})
-            write_atomically(self._home / "record.json", json.dumps(asdict(record), indent=1))
-            for name in present - wanted.keys():
-                (files / name).unlink(missing_ok=True)
-
-    def _widget(self, name: str) -> Widget | None:
-        """With no audience of its own: who may read a version is decided by the widget that is live."""
-        path = self._home / "widgets" / name
-        try:
-            checksum, _, body = path.read_text("utf-8").partition("\n")
-            if checksum != digest(body):
-                raise ValueError("its checksum is wrong")
-        except (OSError, ValueError) as error:
-            warn_of_damage(path, error)
-            remove(path)
-            return None
-        listing, html, version = json.loads(body)
-        return Widget(listing, frozenset(), html, version, frozenset())
+            write_atomically(self._home / "record.json", json.dumps(asdict(record), indent=1).encode())
+            versions.keep_only(wanted)
 
     def _warn(self, problem: str | None) -> None:
         if problem:

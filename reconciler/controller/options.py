@@ -43,12 +43,13 @@ class Options:
     retain_widgets: int
     allow_empty: bool
     allow_exec: bool
-    credentials: Credentials
-    allowed_signers: Path | None
-    webhook_secret_file: Path | None
-    auth: Auth
     admin_host: str
-    admin_token_file: Path | None
+    credentials: Credentials = field(default_factory=Credentials)
+    allowed_signers: Path | None = None
+    webhook_secret_file: Path | None = None
+    auth: Auth = field(default_factory=Auth)
+    admin_token_file: Path | None = None
+    is_dev: bool = False
     stdio: bool = False
     upstreams: Mapping[str, object] = field(default_factory=dict)
 
@@ -83,15 +84,15 @@ class Options:
             allowed_origins=self.allowed_origin,
             no_auth=self.no_auth,
             admin_host=self.admin_host,
+            is_dev=self.is_dev,
         )
         secrets = Secrets(self.secrets_dir, environment("RECONCILER_SECRET_"))
         supplied = frozenset(self.upstreams)
-        builder = Builder(
-            replace(self.settings(), has_secret=secrets.has, allow_exec=self.allow_exec, supplied=supplied)
-        )
+        has_origin = bool(self.public_url or (is_loopback(self.host or "") and not self.stdio))
+        settings = replace(self.settings(), has_secret=secrets.has, allow_exec=self.allow_exec, supplied=supplied)
         return Service(
             source=source,
-            builder=builder,
+            builder=Builder(replace(settings, has_origin=has_origin)),
             memory=memory,
             interval=duration("--interval", self.interval),
             webhook_secret_file=self.webhook_secret_file,
@@ -118,6 +119,11 @@ class Options:
             credentials=self.credentials,
             allowed_signers=self.allowed_signers,
         )
-        # A stdio server has no admin port, so it must not take up a hold that was put on another.
-        what = (source.name, posixpath.normpath(self.path.strip("/")), self.server, self.stdio)
+        # Neither a stdio server nor a preview must take up a hold that was put on another.
+        what = (
+            source.name,
+            posixpath.normpath(self.path.strip("/")),
+            self.server,
+            "dev" if self.is_dev else self.stdio,
+        )
         return source, Memory(folder, digest(canonical(what))[:16])

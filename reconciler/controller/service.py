@@ -22,14 +22,20 @@ from reconciler.server.auth.gate import Gate
 from reconciler.server.auth.options import Auth
 from reconciler.server.catalog import Services
 from reconciler.server.metrics import Metrics
+from reconciler.server.preview import Preview
 from reconciler.server.webhook import Webhook
 from reconciler.source import Source
+from reconciler.widgets.origin import Location
 
 
 @dataclass(frozen=True)
 class Address:
     host: str
     port: int
+
+    def beside(self, distance: int, given: int | None) -> "Address":
+        """Unless one is given, the port this far on, or any free one if this is."""
+        return Address(self.host, (self.port and self.port + distance) if given is None else given)
 
 
 @dataclass(frozen=True)
@@ -55,24 +61,31 @@ class Service:
         stop: asyncio.Event,
         on_listening: Callable[[str, str], None],
         on_server: Callable[[str, str], None],
+        sandbox: Address | None = None,
     ) -> None:
-        """Tells `on_listening` the main and admin URLs, and `on_server` the name and URL of each new server."""
-        with (
-            port.bind(main.host, main.port, "--port") as main_socket,
-            port.bind(admin.host, admin.port, "--admin-port") as admin_socket,
-        ):
+        """Tells `on_listening` the main and admin URLs, and `on_server` the name and URL of each new server.
+
+        With a `sandbox`, the main port also has the preview.
+        """
+        async with contextlib.AsyncExitStack() as stack:
+            main_socket = stack.enter_context(port.bind(main.host, main.port, "--port"))
+            admin_socket = stack.enter_context(port.bind(admin.host, admin.port, "--admin-port"))
+            sandbox_socket = sandbox and stack.enter_context(port.bind(sandbox.host, sandbox.port, "--sandbox-port"))
             bound = _url(main.host, main_socket.getsockname()[1])
             origin = self.access.public_origin or (bound if is_loopback(main.host) else None)
             base = (origin or bound) + self.access.prefix
             on_listening(bound, _url(admin.host, admin_socket.getsockname()[1]))
-            async with (
-                self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}")) as (controller, live),
-                self._main_app(controller, live, origin) as main_app,
-            ):
-                await asyncio.gather(
-                    port.serve(main_app, main_socket, stop, live.gateway.drain),
-                    port.serve(self._admin_app(controller, admin, stop), admin_socket, stop),
-                )
+            running = self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}"))
+            controller, live = await stack.enter_async_context(running)
+            preview, others = None, [(self._admin_app(controller, admin, stop), admin_socket)]
+            if sandbox_socket:
+                preview = Preview(controller, self.access, _sandbox_origin(*sandbox_socket.getsockname()[:2]), stop)
+                others.append((preview.sandbox, sandbox_socket))
+            main_app = await stack.enter_async_context(self._main_app(controller, live, origin, preview))
+            await asyncio.gather(
+                port.serve(main_app, main_socket, stop, live.gateway.drain),
+                *(port.serve(app, socket, stop) for app, socket in others),
+            )
 
     async def over_stdio(self, stop: asyncio.Event) -> None:
         async with self._running(self.access.public_origin, lambda _: None) as (controller, live):
@@ -101,13 +114,15 @@ class Service:
             await live.gateway.drain()
 
     @contextlib.asynccontextmanager
-    async def _main_app(self, controller: Controller, live: Live, origin: str | None) -> AsyncIterator[ASGIApp]:
+    async def _main_app(
+        self, controller: Controller, live: Live, origin: str | None, preview: Preview | None = None
+    ) -> AsyncIterator[ASGIApp]:
         secret_file = self.webhook_secret_file
         webhook = Webhook(secret_file, controller.nudge, controller.metrics.count_webhook) if secret_file else None
         gate = Gate(self.auth, self.access, origin, live.gateway, self.only_server)
         controller.auth_warnings = gate.warnings
         async with gate.running():
-            yield routes.main_app(live.gateway, self.access, gate, webhook)
+            yield routes.main_app(live.gateway, self.access, gate, webhook, preview)
 
     def _admin_app(self, controller: Controller, admin: Address, stop: asyncio.Event) -> ASGIApp:
         return Admin(controller, self.access, stop, self.admin_token_file, on_loopback=is_loopback(admin.host))
@@ -117,8 +132,9 @@ class Service:
         self, origin: str | None, on_server: Callable[[str], None]
     ) -> AsyncIterator[tuple[Controller, Live]]:
         def services(runner: Runner) -> Services:
+            location = Location(origin, self.access.prefix) if origin else None
             return Services(
-                runner, origin, self.retain_widgets, lambda: controller.catch_up(), self.memory.widgets, metrics
+                runner, location, self.retain_widgets, lambda: controller.catch_up(), self.memory.widgets, metrics
             )
 
         metrics = Metrics()
@@ -145,3 +161,8 @@ async def _started(controller: Controller, live: Live) -> None:
 
 def _url(host: str, number: int) -> str:
     return f"http://{in_url(host)}:{number}"
+
+
+def _sandbox_origin(host: str, number: int) -> str:
+    """By name it is another site too, so a widget that hangs does not take the page's process with it."""
+    return _url("localhost" if host in ("127.0.0.1", "::1") else host, number)

@@ -31,7 +31,7 @@ class StateFolder:
                 if (found := self._format()) != FORMAT:
                     if found == 0:
                         warn_of_damage(self.path / _FORMAT_FILE, "it is not a number")
-                    write_atomically(self.path / _FORMAT_FILE, f"{FORMAT}\n")
+                    write_atomically(self.path / _FORMAT_FILE, f"{FORMAT}\n".encode())
 
     def _format(self) -> int | None:
         """None in a new folder, and in one from before there were formats, which holds only `git`."""
@@ -65,11 +65,11 @@ def opened(path: Path) -> Iterator[StateFolder]:
         yield StateFolder(Path(scratch), f"cannot use the state folder {path} ({problem})")
 
 
-def write_atomically(path: Path, text: str, *, durably: bool = True) -> None:
+def write_atomically(path: Path, data: bytes, *, durably: bool = True) -> None:
     """Under a lock, so the draft can have one name, and a kill leaves no more than one behind."""
     draft = path.with_name(".draft")
-    with draft.open("w", encoding="utf-8") as file:
-        file.write(text)
+    with draft.open("wb") as file:
+        file.write(data)
         if durably:
             file.flush()
             os.fsync(file.fileno())

@@ -1,9 +1,11 @@
-"""A tool's `ui`, merged with the shared entry that it names, as a binding to one file under one policy."""
+"""A tool's `ui`, merged with the shared entry that it names, as a binding to one page under one policy."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from pydantic.alias_generators import to_camel
 
 from reconciler.manifest import models, paths
 from reconciler.manifest.declared import SharedWidget
@@ -12,11 +14,15 @@ from reconciler.model import template
 from reconciler.model.diagnostics import FileProblem, Problem, Site
 from reconciler.model.values import Json, canonical, suggest
 from reconciler.widgets.identity import default_uri
+from reconciler.widgets.inject import Helper
 from reconciler.widgets.listings import with_ui
 
 ORIGIN = re.compile(r"(https?|wss?)://((\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*|\[[0-9a-f:.]+\])(:[0-9]{1,5})?")
 _POLICY = ("csp", "permissions", "prefersBorder", "domain")
 _NOT_OF_THE_WIDGET = frozenset({"id", "resource", "visibility"})
+_SOURCES = ("entry", "url", "remote_dom")
+_SCRIPT_FILE = re.compile(r"[^\n;=]+\.m?js")
+_URL = re.compile(rf"(?P<origin>(?=https?://[^*]){ORIGIN.pattern})([/?#]\S*)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,14 @@ class Binding:
     """Equal for tools that bind a file in the same way, wherever they say so."""
 
     path: str
+    """Empty for a `url`, or a script that is in the manifest."""
+    url: template.Text | None
+    script: str | None
+    framework: str | None
+    """Of remote DOM."""
+    helper: Helper | None
+    has_base: bool
+    embeds: bool = field(compare=False)
     uri: str
     versioned: bool
     name: str | None
@@ -33,7 +47,7 @@ class Binding:
     """The resource's `_meta.ui`, with its vars unfilled."""
     meta: Json = field(compare=False)
     site: Site = field(compare=False)
-    """Of its `entry`."""
+    """Of its `entry`, `url` or `remoteDom`."""
     csp_site: Site = field(compare=False)
 
 
@@ -57,60 +71,120 @@ class _Given(NamedTuple):
 
 
 def link(
-    ui: models.Ui, site: Site, raisin: bool, host: Host, templates: Templates, problems: list[Problem]
+    ui: models.Ui, tool: str, site: Site, raisin: bool, host: Host, templates: Templates, problems: list[Problem]
 ) -> Binding | None:
-    given: dict[str, _Given] = {}
-    if ui.resource is not None:
-        if (shared := host.shared.get(ui.resource)) is None:
-            remedy = suggest(ui.resource, host.shared, "add it to the Server's ui_resources")
-            message = f"{host.name} has no shared widget {ui.resource!r}; {remedy}"
-            problems.append(
-                Problem(site.at("resource"), "unknown-widget", message, absent_from=host.site.at("ui_resources"))
-            )
-            return None
-        given = _given(*shared)
-    given |= _given(ui, site, raisin)
-    if "entry" not in given:
+    if (given := _merged(ui, site, raisin, host, problems)) is None:
+        return None
+    if not (sources := [name for name in _SOURCES if name in given]):
         if given or not ui.visibility:
             message = "a widget needs an HTML file; add entry, or resource"
             within = site if ui.resource is None else host.shared[ui.resource].site
             problems.append(Problem(site, "missing-field", message, absent_from=within))
         return None
-
-    values = {name: each.value for name, each in given.items()}
-    entry = given["entry"]
-    written = entry.value.partition("#")[0]
-    workspace = values.get("workspace", host.workspace) if written.startswith(("/", "\\")) else None
-    top = f"content/{workspace}" if workspace else ""
-    try:
-        path = paths.from_root(written, entry.site.file, top)
-    except FileProblem as problem:
-        problems.append(Problem(entry.site, problem.code, problem.message))
+    problems += _conflicts(given, sources)
+    kind, values = sources[0], {name: each.value for name, each in given.items()}
+    source = given[kind]
+    remote: models.RemoteDom | None = source.value if kind == "remote_dom" else None
+    script = remote.script if remote and not _SCRIPT_FILE.fullmatch(remote.script) else None
+    if kind == "url" or script:
+        path = ""
+        name = f"remote-dom/{ui.resource or tool}" if script else f"url/{_in_short(source.value)}"
+        uri = default_uri(host.name, name)
+    elif located := _located(remote.script if remote else source.value, source.site, given, host, problems):
+        path, uri = located
+    else:
         return None
-    if "workspace" in given and not workspace and given["workspace"].site.path[:-1] == entry.site.path[:-1]:
-        message = "workspace has no effect on a relative entry; start the entry with /, or remove workspace"
-        problems.append(Problem(given["workspace"].site, "no-effect", message, "warning"))
-    if "mode" in given:
-        problems.append(_mode_problem(given["mode"]))
-    if "meta" in given:
-        problems += reserved(values["meta"], given["meta"].site, _POLICY)
 
+    helpers: dict[object, Helper] = {"url": "url", "remote_dom": "remote-dom", True: "view", "mcp-ui": "mcp-ui"}
     policy, meta = _policy(given, templates), values.get("meta", {})
     return Binding(
         path=path,
-        uri=values.get("uri") or default_uri(workspace or host.name, path.removeprefix(top).lstrip("/")),
-        versioned=values.get("versioned", not entry.raisin),
+        url=templates.parse(source.value, source.site, VARS) if kind == "url" else None,
+        script=script,
+        framework=remote.framework if remote else None,
+        helper=helpers.get(kind) or helpers.get(values.get("runtime")),
+        has_base=kind == "entry" and values.get("base_href", values.get("mode") == "uri-list"),
+        embeds=values.get("embed", remote is not None),
+        uri=values.get("uri") or uri,
+        versioned=values.get("versioned", not source.raisin),
         name=values.get("name"),
         description=values.get("description"),
         policy_key=canonical([policy, meta]),
         policy=policy,
         meta=meta,
-        site=entry.site,
-        csp_site=given.get("csp", entry).site,
+        site=source.site,
+        csp_site=given.get("csp", source).site,
     )
 
 
-def resolve_meta(binding: Binding, variables: Mapping[str, str], problems: list[Problem]) -> Json:
+def _merged(ui: models.Ui, site: Site, raisin: bool, host: Host, problems: list[Problem]) -> dict[str, _Given] | None:
+    own = _given(ui, site, raisin)
+    if ui.resource is None:
+        return own
+    if (shared := host.shared.get(ui.resource)) is None:
+        remedy = suggest(ui.resource, host.shared, "add it to the Server's ui_resources")
+        message = f"{host.name} has no shared widget {ui.resource!r}; {remedy}"
+        problems.append(
+            Problem(site.at("resource"), "unknown-widget", message, absent_from=host.site.at("ui_resources"))
+        )
+        return None
+    replaced = _SOURCES if own.keys() & _SOURCES else ()
+    return {name: each for name, each in _given(*shared).items() if name not in replaced} | own
+
+
+def _located(
+    written: str, site: Site, given: Mapping[str, _Given], host: Host, problems: list[Problem]
+) -> tuple[str, str] | None:
+    """A file's path from the root, and its default URI."""
+    written, named = written.partition("#")[0], given.get("workspace")
+    workspace = (named.value if named else host.workspace) if written.startswith(("/", "\\")) else None
+    top = f"content/{workspace}" if workspace else ""
+    try:
+        path = paths.from_root(written, site.file, top)
+    except FileProblem as problem:
+        problems.append(Problem(site, problem.code, problem.message))
+        return None
+    if named and not workspace and named.site.path[:-1] == site.path[:-1]:
+        message = "workspace has no effect on a relative entry; start the entry with /, or remove workspace"
+        problems.append(Problem(named.site, "no-effect", message, "warning"))
+    return path, default_uri(workspace or host.name, path.removeprefix(top).lstrip("/"))
+
+
+def _in_short(url: str) -> str:
+    """Its host and path, as written, so that a var's value does not move the widget."""
+    return re.sub(r"^\w+://|[?#].*|\$\{var\.|\}", "", url).strip("/")
+
+
+def _conflicts(given: Mapping[str, _Given], sources: Sequence[str]) -> Iterator[Problem]:
+    first, *others = sources
+    for other in others:
+        message = f"{to_camel(first)!r} and {to_camel(other)!r} both say what is shown; keep one"
+        yield Problem(given[other].site, "conflicting-fields", message)
+    for name in ("runtime", "base_href") if first != "entry" else ():
+        if name in given and given[name].value is True:
+            message = f"{to_camel(name)}: true needs an entry, and this widget has {to_camel(first)}; set it to false"
+            yield Problem(given[name].site, "conflicting-fields", message)
+    if first == "remote_dom" and (embed := given.get("embed")) and not embed.value:
+        yield Problem(embed.site, "conflicting-fields", "remote DOM reaches its hosts only when embedded; remove this")
+    if mode := given.get("mode"):
+        remedy = "html is the default; remove it" if mode.value == "html" else "uri-list means baseHref: true; say that"
+        yield Problem(mode.site, "deprecated-field", f"mode is deprecated, and {remedy}", "warning")
+    if meta := given.get("meta"):
+        yield from reserved(meta.value, meta.site, _POLICY)
+
+
+def resolve_url(binding: Binding, variables: Mapping[str, str], problems: list[Problem]) -> tuple[str, str]:
+    """The page and its origin. A var that has no value stands as written."""
+    url = str(template.bind(binding.url, variables))
+    if match := _URL.fullmatch(url):
+        return url, match["origin"].lower()
+    if template.vars_are_set(binding.url or "", variables):
+        message = "this is not a page to frame; write an http or https URL, with no spaces and no password"
+        problems.append(Problem(binding.site, "bad-url", message))
+    return url, re.sub(r"(?<![:/])[/?#].*", "", url)
+
+
+def resolve_meta(binding: Binding, variables: Mapping[str, str], framed: str | None, problems: list[Problem]) -> Json:
     """The widget's `_meta`. Its origins are sorted, since their order means nothing and must not change a URI."""
     policy = template.bind(binding.policy, variables)
     csp = {}
@@ -125,6 +199,8 @@ def resolve_meta(binding: Binding, variables: Mapping[str, str], problems: list[
                     problems.append(Problem(binding.csp_site.at(key, index), "bad-origin", message))
             origins.add(str(origin))
         csp[key] = sorted(origins)
+    if framed:
+        csp["frameDomains"] = sorted({*csp.get("frameDomains", ()), framed})
     return with_ui(binding.meta, policy | {"csp": csp} if csp else policy)
 
 
@@ -153,12 +229,3 @@ def _policy(given: Mapping[str, _Given], templates: Templates) -> Json:
     if domain := given.get("domain"):
         policy["domain"] = templates.parse(domain.value, domain.site, VARS)
     return policy
-
-
-def _mode_problem(mode: _Given) -> Problem:
-    if mode.value == "html":
-        return Problem(
-            mode.site, "deprecated-field", "mode is deprecated, and html is the default; remove it", "warning"
-        )
-    message = "this release does not support mode: uri-list; build the widget as one file, and remove mode"
-    return Problem(mode.site, "unsupported-field", message)

@@ -1,52 +1,77 @@
 """From the bindings of many tools to the widgets that are listed: one for each file and policy."""
 
+import posixpath
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from reconciler.manifest.bindings import Binding, resolve_meta
-from reconciler.model.diagnostics import Problem
-from reconciler.model.snapshot import Widget, fewest
+from reconciler.manifest.bindings import Binding, resolve_meta, resolve_url
+from reconciler.model.assets import Assets
+from reconciler.model.diagnostics import Diagnostic, Problem
+from reconciler.model.snapshot import Embedding, Widget, fewest
 from reconciler.model.values import Json
-from reconciler.widgets.identity import MIME_TYPE, Page, version
+from reconciler.widgets import inject, mcp_ui
+from reconciler.widgets.identity import MIME_TYPE, Page, in_url, version
+from reconciler.widgets.lint import Lint
 
 
 @dataclass
 class _Claim:
     binding: Binding
     page: Page
+    embedding: Embedding | None
     meta: Json
+    head: str
+    """What is injected."""
+    assets: Assets | None
     version: str
     first_tool: str
-    audience: set[frozenset[str]]
+    audience: set[frozenset[str]] = field(default_factory=set)
 
     @property
     def uri(self) -> str:
         return f"{self.binding.uri}?v={self.version}" if self.binding.versioned else self.binding.uri
 
 
+@dataclass
 class Claims:
     """The distinct bindings of one group of tools."""
 
-    def __init__(self) -> None:
-        self._claims: dict[Binding, _Claim] = {}
+    server: str
+    variables: Mapping[str, str]
+    pages: Mapping[str, Page]
+    assets: Assets
+    problems: list[Problem] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
+    _claims: dict[Binding, _Claim] = field(default_factory=dict)
 
-    def add(
-        self,
-        tool: str,
-        scopes: frozenset[str],
-        binding: Binding,
-        page: Page,
-        variables: Mapping[str, str],
-        problems: list[Problem],
-    ) -> str:
-        """Returns the widget's URI."""
+    def add(self, tool: str, scopes: frozenset[str], binding: Binding) -> str | None:
+        """Returns the widget's URI, unless its file could not be loaded."""
+        if binding.path and binding.path not in self.pages:
+            return None
         if (claim := self._claims.get(binding)) is None:
-            meta = resolve_meta(binding, variables, problems)
-            claim = self._claims[binding] = _Claim(binding, page, meta, version(page, meta), tool, set())
+            claim = self._claims[binding] = self._claim(tool, binding)
         claim.first_tool = min(claim.first_tool, tool)
         claim.audience.add(scopes)
         return claim.uri
+
+    def _claim(self, tool: str, binding: Binding) -> _Claim:
+        url, origin = resolve_url(binding, self.variables, self.problems) if binding.url else (None, None)
+        meta = resolve_meta(binding, self.variables, origin, self.problems)
+        embedding = None
+        if url:
+            page, embedding = mcp_ui.framed(url, binding.policy.get("permissions", ()))
+        elif binding.framework:
+            page, embedding = mcp_ui.remote_dom(binding.script or self.pages[binding.path].html, binding.framework)
+        else:
+            page, csp = self.pages[binding.path], meta.get("ui", {}).get("csp", {})
+            lint = Lint(binding.path, csp, self.server, self.assets, binding.has_base, binding.helper)
+            self.warnings += lint.warnings(page.facts)
+        # The base names one version of the assets, so an edit of one is a new widget, and an old widget keeps its own.
+        assets = self.assets if binding.has_base else None
+        folder = in_url(posixpath.join(posixpath.dirname(binding.path), ""))
+        head = inject.head(f"/assets/{self.server}@{assets.version}/{folder}" if assets else None, binding.helper)
+        return _Claim(binding, page, embedding, meta, head, assets, version(page, meta, head), tool)
 
     @staticmethod
     def widgets(groups: Sequence["Claims"], problems: list[Problem]) -> dict[str, list[Widget]]:
@@ -56,7 +81,8 @@ class Claims:
             binding, sharers = claim.binding, by_uri[claim.uri]
             owner = owners.setdefault(binding.uri, binding)
             if owner.path != binding.path:
-                message = f"{binding.uri} is already the URI of {owner.path!r}, at <other>; give one another uri"
+                whose = repr(owner.path) if owner.path else "another widget"
+                message = f"{binding.uri} is already the URI of {whose}, at <other>; give one another uri"
                 problems.append(Problem(binding.site, "uri-conflict", message, other=owner.site))
             elif sharers and sharers[0].version != claim.version:
                 tools = f"{sharers[0].first_tool!r} and {claim.first_tool!r}"
@@ -82,7 +108,9 @@ def _widget(claims: Sequence[_Claim]) -> Widget:
     return Widget(
         listing={key: value for key, value in listing.items() if value},
         scopes=fewest(audience),
-        content=first.page.html,
+        content=inject.prepended(first.page.html, first.head),
         digest=first.version,
         audience=audience,
+        assets=first.assets,
+        embedding=first.embedding,
     )

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from reconciler.manifest import declared, handlers
+from reconciler.manifest import assets, declared, handlers
 from reconciler.manifest.bindings import Host
 from reconciler.manifest.declared import EVERY_SERVER, THE_ONLY_SERVER, Function, Manifest
 from reconciler.manifest.files import Files, as_bytes, text
@@ -15,6 +15,7 @@ from reconciler.manifest.parse import parse
 from reconciler.manifest.report import LOST_DOCUMENTS, Report
 from reconciler.manifest.upstreams import RAISINDB
 from reconciler.model import limits
+from reconciler.model.assets import Assets
 from reconciler.model.backend import Code
 from reconciler.model.diagnostics import Diagnostic, FileProblem, Problem, Site
 from reconciler.model.values import suggest
@@ -41,6 +42,8 @@ class Desired:
     prompts: Mapping[str, str] = field(default_factory=dict)
     code: Mapping[str, Code] = field(default_factory=dict)
     """By folder."""
+    assets: Mapping[str, Assets] = field(default_factory=dict)
+    """By server."""
 
 
 class Compiler:
@@ -78,11 +81,27 @@ class Compiler:
         for path, times in Counter(path for path, _ in (*resources, *prompts)).items():
             if file := self._files.found.get(path):  # Unlike a widget, each of these holds its own copy.
                 self._files.spend(path, file.size * (times - 1))
-        for path, sites in dict(pages).items():
-            if path in desired.pages and (size := self._files.found[path].size) > limits.WIDGET_WARNING_BYTES:
+        found = self._files.found
+        bound = {found[path].path for path, _ in (*pages, *resources, *prompts) if path in found}
+        served = {name: assets.load(s, bound, self._files, self._memo, self._report) for name, s in servers.items()}
+        self._report.add(*self._warnings({path: sites[0] for path, sites in pages if path in desired.pages}))
+        for name, each in served.items():
+            self._report.add(*self._ignored(dict.fromkeys(each.files, servers[name].site.at("assets"))))
+        return replace(desired, assets=served)
+
+    def _warnings(self, pages: Mapping[str, Site]) -> Iterator[Problem]:
+        yield from self._ignored(pages)
+        for path, site in pages.items():
+            if (size := self._files.found[path].size) > limits.WIDGET_WARNING_BYTES:
                 message = f"{path!r} is {size:,} bytes, over 1 MiB, and hosts load it for every view; make it smaller"
-                self._report.add(Problem(sites[0], "large-widget", message, "warning"))
-        return desired
+                yield Problem(site, "large-widget", message, "warning")
+
+    def _ignored(self, named: Mapping[str, Site]) -> Iterator[Problem]:
+        """One file for each place that names any."""
+        sites = {self._files.found[path].path: site for path, site in named.items()}
+        for site, path in {sites[path]: path for path in reversed(self._files.tree.uncommittable([*sites]))}.items():
+            message = f"git ignores {path!r}, so no commit will have it; take it out of .gitignore, and commit it"
+            yield Problem(site, "git-ignored", message, "warning")
 
     def _load_manifests(self) -> None:
         listing = self._files.tree.listing
@@ -192,7 +211,9 @@ class Compiler:
         loaded = dict(self._files.load((path for path, _ in named), limit, convert))
         for path, sites in named:
             if isinstance(problem := loaded[path], FileProblem):
-                self._report.add(*(Problem(site, problem.code, problem.message) for site in sites))
+                is_uncommitted = problem.code == "missing-file" and self._files.tree.commit and convert is _page
+                hint = " (if it is built, .gitignore may be keeping it out)" if is_uncommitted else ""
+                self._report.add(*(Problem(site, problem.code, problem.message + hint) for site in sites))
         return {path: content for path, content in loaded.items() if not isinstance(content, FileProblem)}
 
 
@@ -245,4 +266,4 @@ def _page(path: str, data: bytes) -> Page:
         raise FileProblem("bad-encoding", f"{path!r} is not UTF-8 text; save it as UTF-8")
     if not html.strip():
         raise FileProblem("empty-widget", f"{path!r} is empty; build or write the widget")
-    return Page.of(html)
+    return Page(html)

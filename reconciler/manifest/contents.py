@@ -19,15 +19,20 @@ _LATER_TYPES = {
     ".yml": "application/yaml",
     ".js": "text/javascript",
 }
+_FOR_BROWSERS = {
+    ".mjs": "text/javascript",
+    ".map": "application/json",
+    **{f".{name}": f"font/{name}" for name in ("woff", "woff2", "ttf", "otf")},
+    **{f".{name}": f"image/{name}" for name in ("webp", "avif")},
+}
 _TEXTUAL_ENDINGS = ("json", "xml", "yaml", "javascript", "toml", "sql", "graphql")
 
 
 def resource(source: declared.Resource, data: bytes) -> Resource:
     spec = source.spec
-    ending = posixpath.splitext(source.path)[1].lower()
-    mime_type = spec.mime_type or _types().get(ending)
+    known = spec.mime_type or _types().get(posixpath.splitext(source.path)[1].lower())
     content: str | bytes = data
-    essence = (mime_type or "text/").partition(";")[0].strip()
+    essence = (known or "text/").partition(";")[0].strip()
     if (essence.startswith("text/") or essence.endswith(_TEXTUAL_ENDINGS)) and b"\0" not in data:
         with contextlib.suppress(FileProblem):  # Text in another encoding goes out as it is, in a blob.
             content = text(source.path, data)
@@ -35,7 +40,7 @@ def resource(source: declared.Resource, data: bytes) -> Resource:
         "uri": spec.uri,
         "name": posixpath.basename(source.path),
         **spec.model_dump(include={"name", "title", "description"}, exclude_none=True),
-        "mimeType": mime_type or ("text/plain" if isinstance(content, str) else "application/octet-stream"),
+        "mimeType": known or ("text/plain" if isinstance(content, str) else "application/octet-stream"),
     }
     return Resource(listing, frozenset(spec.scopes), content, f"{listing['mimeType']} {digest(content)}")
 
@@ -47,6 +52,11 @@ def prompt(source: declared.Prompt, file_text: str | None) -> tuple[Prompt, list
     listing = spec.model_dump(include={"name", "title", "description", "arguments"}, exclude_defaults=True)
     in_file = [replace(problem, message=f"in {source.path}: {problem.message}") for problem in problems]
     return Prompt(listing, frozenset(spec.scopes), body or ""), in_file
+
+
+def mime_type(path: str) -> str | None:
+    ending = posixpath.splitext(path)[1].lower()
+    return _FOR_BROWSERS.get(ending) or _types().get(ending)
 
 
 @cache

@@ -1,7 +1,7 @@
 """The rules that every manifest field follows: two spellings, null for absent, and values as people type them."""
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema, model_validator
 from pydantic.alias_generators import to_camel
@@ -30,9 +30,6 @@ class Model(BaseModel):
         defer_build=True,
     )
 
-    unsupported: ClassVar[frozenset[str]] = frozenset()
-    """Fields of the format that this release cannot honour, and so refuses."""
-
     @model_validator(mode="before")
     @classmethod
     def _respell(cls, data: Any) -> Any:
@@ -43,8 +40,7 @@ class Model(BaseModel):
         for key, value in data.items():
             name = known.get(key)
             if name is None:
-                if value is not None or to_camel(key) not in cls.unsupported:
-                    fields[f"!{key}"] = cls._stray(key)
+                fields[f"!{key}"] = cls._stray(key)
             elif name in fields:
                 fields[f"!{key}"] = Stray(key, "duplicate-key", f"{name!r} is set in both spellings; keep one")
             elif value is not None or name == "scopes":  # Forgetting the scopes must not open a tool.
@@ -53,8 +49,6 @@ class Model(BaseModel):
 
     @classmethod
     def _stray(cls, key: str) -> Stray:
-        if to_camel(key) in cls.unsupported:
-            return Stray(key, "unsupported-field", f"this release does not support {key!r}; remove it")
         names = set(spellings(cls).values())
         remedy = suggest(key, names, f"the fields here are {', '.join(sorted(names))}")
         return Stray(key, "unknown-field", f"unknown field {key!r}; {remedy}")

@@ -18,6 +18,7 @@ from reconciler.model.observed import Observed
 from reconciler.model.template import reach
 from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, digest
+from reconciler.widgets.inject import injected
 from reconciler.widgets.listings import as_pinned, named_widget
 from reconciler.widgets.origin import html_without_origin, meta_without_origin
 
@@ -149,6 +150,8 @@ class _Pinner:
             return {}
         html, origin = html_without_origin(read.content)
         listing = self._listed.get(uri, {})
+        if injected(html).base:  # Its assets stay where they are.
+            origin = None
         meta = dict(meta_without_origin(listing.get("_meta", {}) | read.meta, origin or ""))
         policy = dict(ui) if isinstance(ui := meta.pop("ui", None), dict) else {}
         own_uri = re.split("[?#]", uri)[0]

@@ -16,7 +16,7 @@ from reconciler.model.backend import FILLABLE, Backend, Forward, Python
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.rate import Rate
 from reconciler.model.schema import Parameters, Validator, structured
-from reconciler.model.snapshot import DEFAULT_TIMEOUT
+from reconciler.model.snapshot import DEFAULT_TIMEOUT, Example
 from reconciler.model.template import Text
 from reconciler.model.values import Json, suggest
 from reconciler.widgets.listings import BINDING_KEYS, as_pinned, with_ui
@@ -42,6 +42,7 @@ class DesiredTool:
     timeout: float
     rate_limit: Rate | None
     binding: Binding | None
+    examples: tuple[Example, ...]
 
     @property
     def site(self) -> Site:
@@ -54,6 +55,8 @@ class Group:
     problems: list[Problem] = field(default_factory=list)
     pages: dict[str, list[Site]] = field(default_factory=dict)
     """Each widget file, and where it is named."""
+    based: set[Site] = field(default_factory=set)
+    """Where those with `baseHref` are named."""
     shared_widgets: set[str] = field(default_factory=set)
     secrets: dict[str, Site] = field(default_factory=dict)
     handlers: dict[tuple[str, str], Site] = field(default_factory=dict)
@@ -77,8 +80,10 @@ def link(host: Host, entries: Sequence[Entry], functions: Sequence[Function], ta
         if tool := _tool(own, function, host, group):
             if (first := group.tools.setdefault(tool.listing["name"], tool)) is not tool:
                 group.problems.append(duplicate_tool(tool, first))
-            if tool.binding:
+            if tool.binding and tool.binding.path:
                 group.pages.setdefault(tool.binding.path, []).append(tool.binding.site)
+                if tool.binding.has_base:
+                    group.based.add(tool.binding.site)
     return group
 
 
@@ -115,7 +120,7 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
     meta, binding = fields.get("meta", {}), None
     if ui := fields.get("ui"):
         templates = Templates(problems)
-        binding = bindings.link(ui, own.site.at("ui"), own.raisin, host, templates, problems)
+        binding = bindings.link(ui, fields.get("name", ""), own.site.at("ui"), own.raisin, host, templates, problems)
         uses += tuple(templates.uses)
         problems += bindings.reserved(meta, site_of("meta"), BINDING_KEYS)
         if ui.visibility:
@@ -162,6 +167,7 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
         timeout=fields.get("timeout", DEFAULT_TIMEOUT),
         rate_limit=Rate.of(fields["rateLimit"]) if "rateLimit" in fields else None,
         binding=binding,
+        examples=tuple(Example(each.name, each.arguments, each.result) for each in fields.get("examples", ())),
     )
 
 

@@ -56,11 +56,32 @@ class Permissions(Model):
     clipboard_write: Granted = False
 
 
-class Widget(Model):
-    unsupported = frozenset({"baseHref", "runtime", "url", "remoteDom", "embed"})
+class RemoteDom(Model):
+    """A script that builds its view from an MCP-UI host's own components."""
 
+    script: Annotated[Text, matching(r"(?s).*\S.*", "a .js file, or the script itself")]
+    """A .js or .mjs file, or the script itself."""
+    framework: Literal["react", "webcomponents"] = "react"
+
+
+def _runtime(value: Any) -> Any:
+    if isinstance(value, bool) or value == "mcp-ui":
+        return value
+    raise ValueError("expected true, false or mcp-ui")
+
+
+class Widget(Model):
     entry: Name | None = None
     """The HTML file: relative to this manifest, or with a leading / inside the workspace."""
+    url: Name | None = None
+    """Instead of entry: an external page, framed."""
+    remote_dom: RemoteDom | None = None
+    runtime: Annotated[bool | Literal["mcp-ui"], BeforeValidator(_runtime)] | None = None
+    """true injects the view helper as window.mcp. mcp-ui injects a bridge for a widget that posts MCP-UI messages."""
+    base_href: bool | None = None
+    """Inject a <base>, so that relative URLs reach the Server's assets."""
+    embed: bool | None = None
+    """Also put the widget in each result, for hosts that speak only MCP-UI."""
     workspace: Name | None = None
     """The folder under content/ in which a leading / starts. Default: the Server's."""
     name: Name | None = None
@@ -72,7 +93,7 @@ class Widget(Model):
     visibility: Annotated[Many[Literal["model", "app"]], Field(min_length=1)] | None = None
     """Who a host should offer the tool to. A hint, not access control."""
     mode: Literal["html", "uri-list"] | None = None
-    """Deprecated."""
+    """Deprecated. uri-list turns baseHref on by default."""
     uri: Annotated[Text, matching(r"ui://[^\s?#/][^\s?#]*", "a ui:// URI with no spaces, ? or #")] | None = None
     """A URI of your choice, which survives moving the file."""
     versioned: bool | None = None
@@ -288,8 +309,6 @@ class Prompt(Model):
 class Server(Document):
     """An MCP server, served at /mcp/<name>."""
 
-    unsupported = frozenset({"assets"})
-
     name: Text
     """Lower-case letters, digits, - and _."""
     title: Text | None = None
@@ -303,6 +322,8 @@ class Server(Document):
     vars: dict[str, Text | None] = Field({})
     """Defaults for ${var.NAME}. Null means that serve must be given a value."""
     upstreams: list[Upstream] = Field([])
+    assets: Many[Annotated[Name, matching(r"!?[^!].*", "a glob such as dist/**")]] = Field([])
+    """Globs of the files that anyone may fetch. The last that matches decides, and ! hides."""
     ui_resources: list[UiResource] = Field([], alias="ui_resources")
     tools: list[Tool] = Field([])
     resources: list[Resource] = Field([])

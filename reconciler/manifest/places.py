@@ -41,6 +41,9 @@ class Places:
         declared = self._desired.servers[server].declared
         if kind == "server":
             return declared.site.at(*path)
+        if kind == "asset":
+            is_there = name in self._desired.assets[server].files
+            return Place(name, 1) if is_there else declared.site.at("assets")
         if kind in ("resource", "prompt", "upstream"):
             site = self._contents.get((server, kind, name))
             return site.at(*path) if site else declared.name_site
@@ -48,7 +51,7 @@ class Places:
             return declared.name_site
         if kind == "widget" and tool.binding:
             if path == ("ui", "entry"):
-                return Place(tool.binding.path, 1)
+                return Place(tool.binding.path, 1) if tool.binding.path else tool.binding.site
             if path[:2] == ("ui", "csp"):
                 return tool.binding.csp_site.at(*path[2:])
             return tool.binding.site._replace(path=tool.binding.site.path[:-1]).at(*path[1:])

@@ -1,6 +1,6 @@
 """RaisinDB's nodes, rewritten as our own documents."""
 
-from pydantic.alias_generators import to_camel, to_snake
+from pydantic.alias_generators import to_snake
 
 from reconciler.manifest import models
 from reconciler.manifest.fields import Model, spellings
@@ -68,6 +68,5 @@ def _ours(model: type[Model], properties: Json) -> Json:
         for key, value in properties.items()
         if key in known
         or key in _OF_A_BLOCK
-        or to_camel(key) in model.unsupported
         or (to_snake(key) not in _THEIRS and nearest(key, known, 0.8 if len(key) > 3 else 0.65))
     }

@@ -25,8 +25,8 @@ class Report:
     def add(self, *problems: Problem) -> None:
         self._problems += problems
 
-    def add_diagnostic(self, diagnostic: Diagnostic) -> None:
-        self._diagnostics.append(diagnostic)
+    def add_diagnostic(self, *diagnostics: Diagnostic) -> None:
+        self._diagnostics += diagnostics
 
     def add_unreadable(self, *diagnostics: Diagnostic) -> None:
         self._diagnostics += diagnostics

@@ -11,11 +11,11 @@ from reconciler.manifest.link import DesiredTool, Group
 from reconciler.manifest.memo import Memo
 from reconciler.manifest.report import LOST_DOCUMENTS, Report
 from reconciler.model import template
+from reconciler.model.assets import NO_ASSETS, Assets
 from reconciler.model.backend import Backend, Code, Http, Python, Returns
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.snapshot import Prompt, Resource, Server, Tool
 from reconciler.model.values import suggest
-from reconciler.widgets.identity import Page
 from reconciler.widgets.listings import with_widget
 
 
@@ -32,12 +32,13 @@ class Settings:
     allow_exec: bool = False
     supplied: frozenset[str] = frozenset()
     """The ids of the upstreams that the embedding program has."""
+    has_origin: bool = True
 
 
 @dataclass(eq=False)
 class _ResolvedGroup:
+    claims: Claims
     tools: dict[str, Tool] = field(default_factory=dict)
-    claims: Claims = field(default_factory=Claims)
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -53,12 +54,16 @@ def _resolve(server: DesiredServer, desired: Desired, settings: Settings, memo: 
     if settings.has_secret:
         report.add(*_unmet_needs(server, variables, settings.has_secret), *_not_allowed(server, settings))
 
-    groups = []
+    name = server.declared.spec.name
+    assets, groups = desired.assets[name], []
     for group in server.groups:
         pages = {path: desired.pages[path] for path in group.pages if path in desired.pages}
         code = {path: desired.code[posixpath.dirname(path)] for path, _ in group.handlers}
-        group_key = (_group, group, values, *pages.items(), *code.values())
-        groups.append(memo.get(group_key, _group, group, variables, pages, code, settings.has_secret is not None))
+        claims = Claims(name, variables, pages, assets if pages else NO_ASSETS)
+        group_key = (_group, group, values, claims.assets, *pages.items(), *code.values())
+        groups.append(memo.get(group_key, _group, group, claims, code, settings.has_secret is not None))
+        report.add_diagnostic(*groups[-1].claims.warnings)
+        report.add(*(_lost_base(site, assets) for site in group.based if not (settings.has_origin and assets.globs)))
     resources = [
         memo.get((resource, data), contents.resource, resource, data)
         for resource in server.declared.resources
@@ -71,8 +76,8 @@ def _resolve(server: DesiredServer, desired: Desired, settings: Settings, memo: 
         prompts.append(prompt)
         report.add(*problems)
 
-    key = (_server, server.declared, server.bound, values, *groups, *resources, *prompts)
-    resolved, problems = memo.get(key, _server, server, variables, groups, resources, prompts)
+    key = (_server, server.declared, server.bound, values, assets, *groups, *resources, *prompts)
+    resolved, problems = memo.get(key, _server, server, variables, assets, groups, resources, prompts)
     report.add(*problems)
     return resolved
 
@@ -87,10 +92,15 @@ def _variables(server: declared.Server, settings: Settings) -> dict[str, str]:
     return variables
 
 
-def _group(
-    group: Group, variables: Mapping[str, str], pages: Mapping[str, Page], code: Mapping[str, Code], serving: bool
-) -> _ResolvedGroup:
-    resolved = _ResolvedGroup()
+def _lost_base(site: Site, assets: Assets) -> Problem:
+    if assets.globs:
+        message = "this server does not know its own URL, so the widget's base cannot reach its assets"
+        return Problem(site, "needs-origin", f"{message}; serve with --public-url", "warning")
+    return Problem(site, "no-assets", "baseHref leads to the Server's assets, and it has none; add assets", "warning")
+
+
+def _group(group: Group, claims: Claims, code: Mapping[str, Code], serving: bool) -> _ResolvedGroup:
+    resolved, variables = _ResolvedGroup(claims), claims.variables
     bound: dict[int, Backend | None] = {}  # Many tools may share one Function's backend.
     for name, tool in group.tools.items():
         if id(tool.backend) not in bound:
@@ -100,10 +110,12 @@ def _group(
             message = f"{name!r} runs only in RaisinDB, so it is not served; declare an upstream with id raisindb"
             resolved.problems.append(Problem(tool.backend_site, "needs-raisindb", message, "warning"))
             continue
-        if tool.binding and (page := pages.get(tool.binding.path)):
-            uri = resolved.claims.add(name, tool.scopes, tool.binding, page, variables, resolved.problems)
+        if tool.binding and (uri := claims.add(name, tool.scopes, tool.binding)):
             listing = with_widget(listing, uri)
-        resolved.tools[name] = Tool(listing, tool.scopes, backend, tool.text, tool.timeout, tool.rate_limit)
+        embeds = bool(tool.binding and tool.binding.embeds)
+        resolved.tools[name] = Tool(
+            listing, tool.scopes, backend, tool.text, tool.timeout, tool.rate_limit, embeds, tool.examples
+        )
     return resolved
 
 
@@ -124,6 +136,7 @@ def _backend(
 def _server(
     desired: DesiredServer,
     variables: Mapping[str, str],
+    assets: Assets,
     groups: list[_ResolvedGroup],
     resources: list[Resource],
     prompts: list[Prompt],
@@ -133,7 +146,7 @@ def _server(
     problems: list[Problem] = []
     for group in groups:
         tools.update(group.tools)
-        problems += group.problems
+        problems += (*group.problems, *group.claims.problems)
     widgets = Claims.widgets([group.claims for group in groups], problems)
     for resource in server.resources:
         if resource.spec.uri.partition("?")[0] in widgets:
@@ -151,6 +164,7 @@ def _server(
         tools=tools,
         resources={resource.listing["uri"]: resource for resource in resources},
         widgets=widgets,
+        assets=assets,
         prompts={prompt.listing["name"]: prompt for prompt in prompts},
         upstreams={
             name: upstreams.bind(

@@ -7,8 +7,9 @@ snapshot, so a plan passes over it at once, and what it has worked out lazily is
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from reconciler.model.assets import NO_ASSETS, Assets
 from reconciler.model.backend import Backend, Forward
 from reconciler.model.caller import Caller
 from reconciler.model.rate import Rate
@@ -20,6 +21,20 @@ from reconciler.model.values import Json, canonical
 ListName = Literal["tools", "resources", "prompts"]
 LIST_NAMES: tuple[ListName, ...] = ("tools", "resources", "prompts")
 DEFAULT_TIMEOUT = 60.0
+
+
+class Example(NamedTuple):
+    name: str | None
+    arguments: Json
+    result: Any
+    """None if it gives none."""
+
+
+class Embedding(NamedTuple):
+    """A widget as MCP-UI delivers it."""
+
+    mime_type: str
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +72,9 @@ class Tool(Item):
     text: Text | None = None
     timeout: float = DEFAULT_TIMEOUT
     rate_limit: Rate | None = None
+    embeds: bool = False
+    """Whether each result holds its widget."""
+    examples: Sequence[Example] = ()
 
     @property
     def widget_uri(self) -> str:
@@ -107,6 +125,10 @@ class Widget(Shared):
     """One HTML file under one policy. Neither its listing nor its content holds the server's origin."""
 
     content: str
+    assets: Assets | None = None
+    """Those that its base points at."""
+    embedding: Embedding | None = None
+    """None if that is its HTML."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,6 +168,7 @@ class Server:
     """Widgets that an upstream's tools name and its list of resources does not."""
     withheld: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
     """By upstream, what it has that some of its callers may not read, each with whether it is a template."""
+    assets: Assets = NO_ASSETS
 
     def admits(self, caller: Caller) -> bool:
         return (self.public or not caller.public_only) and caller.has(self.scopes)
@@ -164,6 +187,11 @@ class Server:
         bound = self.widgets.get(unversioned(uri), ())
         found = [self.resources.get(uri), *(widget for widget in bound if widget.listing["uri"] == uri)]
         return next((r for r in (*found, *self.widgets.get(uri, ())) if r and r.visible_to(caller)), None)
+
+    def widget_of(self, tool: Tool) -> Widget | None:
+        """None too if it is an upstream's."""
+        uri = tool.widget_uri
+        return next((each for each in self.widgets.get(unversioned(uri), ()) if each.listing["uri"] == uri), None)
 
     @cached_property
     def _sorted(self) -> dict[str, list[Item]]:

@@ -37,4 +37,7 @@ class Tree(Protocol):
     def files_in(self, folder: str) -> Sequence[str]:
         """At any depth, less what is hidden or ignored. Empty if there is no such folder."""
 
+    def uncommittable(self, paths: Sequence[str]) -> Sequence[str]:
+        """Those of these files that git ignores, and that no commit will therefore have."""
+
     def read(self, files: Sequence[File]) -> Iterator[bytes]: ...

@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 from pydantic_core import to_json
 
+from reconciler.model.assets import NO_ASSETS
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import LIST_NAMES, Item, ListName, Resource, Server, Shared, Snapshot, Tool, Widget
 from reconciler.model.values import canonical, count
 from reconciler.plan.meaning import Part, listed, meaning
 from reconciler.widgets.listings import with_widget
 
-Kind = Literal["server", "tool", "widget", "resource", "prompt", "upstream"]
+Kind = Literal["server", "tool", "widget", "asset", "resource", "prompt", "upstream"]
 Action = Literal["add", "change", "remove"]
 
 SIGNS: dict[Action, str] = {"add": "+", "change": "~", "remove": "-"}
@@ -43,7 +44,7 @@ class Change:
     @property
     def label(self) -> str:
         """A name that no other server's change has, unless the two share a URI."""
-        return f"{self.server}/{self.name}" if self.kind in ("tool", "prompt", "upstream") else self.name
+        return f"{self.server}/{self.name}" if self.kind in ("tool", "prompt", "upstream", "asset") else self.name
 
     @property
     def items(self) -> list[Item]:
@@ -113,7 +114,7 @@ class ServerPlan:
         """`changes`, and for a new server all that it holds."""
         if self.before or not self.after:
             return self.changes
-        empty = replace(self.after, tools={}, resources={}, widgets={}, prompts={}, upstreams={})
+        empty = replace(self.after, tools={}, resources={}, widgets={}, prompts={}, upstreams={}, assets=NO_ASSETS)
         return [*self.changes, *_compare(empty, self.after).changes]
 
 
@@ -156,6 +157,7 @@ def _compare(old: Server, new: Server) -> ServerPlan:
         *_pairs(new.name, "upstream", old.upstreams, new.upstreams),
         *_pairs(new.name, "tool", old.tools, new.tools),
         *widgets,
+        *_pairs(new.name, "asset", old.assets.files, new.assets.files),
         *_pairs(new.name, "resource", old.resources, new.resources),
         *_pairs(new.name, "resource", old.templates, new.templates),
         *_pairs(new.name, "prompt", old.prompts, new.prompts),

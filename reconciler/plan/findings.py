@@ -22,11 +22,11 @@ _CODES: dict[Grade, str] = {
     "security": """
         scope-dropped server-public visible-to-model less-caution rate-limit-loosened
         csp-origin-added permission-added backend-host-added secret-used secret-sent-elsewhere
-        expose-widened binding-dropped handler-changed command-changed
+        expose-widened assets-widened binding-dropped handler-changed command-changed
     """,
     "safe": """
         server-added tool-added resource-added prompt-added widget-added widget-removed widget-bound widget-rebound
-        upstream-added upstream-removed
+        upstream-added upstream-removed asset-added asset-removed
         argument-added default-changed input-changed output-field-added output-changed
         description-changed content-changed backend-changed var-changed var-needed field-changed
     """,

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from reconciler.model.assets import NO_ASSETS, Asset
 from reconciler.model.backend import Code, Forward, Http, Python
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool, Widget
 from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, canonical, count
-from reconciler.plan import access, arguments, egress, exposure, schemas
+from reconciler.plan import access, arguments, assets, egress, exposure, schemas
 from reconciler.plan.changes import Change, Plan, ServerPlan
 from reconciler.plan.findings import GRADES, Finding, Grade, quoted, some
 from reconciler.plan.meaning import Part, meaning
 from reconciler.plan.renames import renames
+from reconciler.widgets.inject import as_committed
 
 _NO_SCOPES = frozenset[str]()
 _NO_CODE = Code("", {})
@@ -105,6 +107,8 @@ class _Grader:
         for change in self._changes:
             if change.kind == "widget":
                 graded = self._widget(change)
+            elif change.kind == "asset":
+                graded = self._asset(change)
             elif isinstance(gone := change.before, Upstream) and change.after is None:
                 graded = Graded(change, [self._removal(change), *self._upstream(gone, Upstream(gone.id))])
             elif change.after is None:
@@ -130,6 +134,7 @@ class _Grader:
             yield from (finding for finding in self._compare(was, new) if finding.grade == "security")
         elif isinstance(new, Server):
             yield from access.of_server(None, new)
+            yield from assets.of_globs(NO_ASSETS, new.assets)
         elif isinstance(new, Upstream):
             yield from self._upstream(Upstream(new.id, scopes=new.scopes), new)
         elif isinstance(new, Tool):
@@ -161,8 +166,10 @@ class _Grader:
     def _compare(self, old: Part, new: Part) -> Iterator[Finding]:
         if isinstance(old, Server) and isinstance(new, Server):
             yield from access.of_server(old, new)
+            yield from assets.of_globs(old.assets, new.assets)
             yield from _of_vars(old.vars, new)
             return
+        assert not (isinstance(old, Asset) or isinstance(new, Asset))
         yield from access.of_scopes(old.scopes, new.scopes, self._old_scopes, self._new_scopes)
         if isinstance(old, Tool) and isinstance(new, Tool):
             yield from self._tool(old, new)
@@ -208,6 +215,11 @@ class _Grader:
             if not is_new:  # A new widget has findings of its own.
                 yield from egress.of_policy([was] if was else [], now)
 
+    def _asset(self, change: Change) -> Graded:
+        old, new = (side if isinstance(side, Asset) else None for side in (change.before, change.after))
+        before = self._plan.before.assets if self._plan.before else NO_ASSETS
+        return Graded(change, [assets.of_file(change.name, old, new, before)], earlier=old)
+
     def _widget(self, change: Change) -> Graded:
         old, new = (side if isinstance(side, Widget) else None for side in (change.before, change.after))
         if new is None:
@@ -219,10 +231,12 @@ class _Grader:
         shown_by = f"It is shown by {some([quoted(name) for name in tools]) or 'no tool'}."
         if old:
             findings = list(egress.of_policy([old], new))
-            if old.content != new.content:
+            if as_committed(old.content) != as_committed(new.content):
                 findings.append(
                     Finding("content-changed", ("ui", "entry"), f"The HTML changed: {_sizes(old, new)}. {shown_by}")
                 )
+            if old.assets and new.assets and old.assets.version != new.assets.version:
+                findings.append(Finding("content-changed", ("ui", "baseHref"), f"Its assets changed. {shown_by}"))
             return Graded(change, findings + _rest(old, new, findings), tools, old)
         replaced = list(dict.fromkeys(self._before.widget_of(name) for name in tools if self._before.uri_of(name)))
         earlier = [widget for widget in replaced if widget]

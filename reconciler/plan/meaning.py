@@ -5,16 +5,19 @@ from collections.abc import Collection, Sequence
 from itertools import groupby
 from typing import Any
 
+from reconciler.model.assets import Asset
 from reconciler.model.backend import Backend, Forward, Http, Python, Returns
 from reconciler.model.schema import COMBINATORS, HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS
-from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool
+from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool, Widget
 from reconciler.model.template import Ref, Template, parts_of
 from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, canonical, map_leaves
-from reconciler.widgets.listings import FLAT_URI_KEY
+from reconciler.widgets.inject import injected
+from reconciler.widgets.listings import FLAT_URI_KEY, with_ui
 
-Part = Server | Upstream | Item
+Part = Server | Upstream | Item | Asset
 
+_RUNTIMES = {"view": True, "mcp-ui": "mcp-ui"}
 _SETS = frozenset({"required", "enum", "type"})
 _REF_BY_POSITION = re.compile(rf"/({'|'.join(COMBINATORS)})/\d")
 
@@ -27,9 +30,12 @@ def listed(item: Item) -> Json:
 
 def meaning(value: Part) -> Json:
     fields: Json
+    if isinstance(value, Asset):
+        return {"digest": value.digest}
     if isinstance(value, Server):
         fields = {"title": value.title, "version": value.version, "instructions": value.instructions}
         fields |= {"public": value.public or None, "vars": dict(value.vars) or None}
+        fields["assets"] = _in_runs(value.assets.globs) or None
     elif isinstance(value, Upstream):
         fields = {
             "url": value.url,
@@ -45,7 +51,8 @@ def meaning(value: Part) -> Json:
         meta = dict(fields.pop("_meta", {}))
         if isinstance(value, Tool) and meta.get(FLAT_URI_KEY) == value.widget_uri:
             del meta[FLAT_URI_KEY]
-        fields |= {"ui": meta.pop("ui", None), "meta": meta or None}
+        fields |= {"ui": with_ui(meta, _delivery(value)).get("ui")}
+        fields["meta"] = {key: each for key, each in meta.items() if key != "ui"} or None
     if isinstance(value, Tool):
         fields |= _backend(value.backend) | {"text": _as_written(value.text), "timeout": value.timeout}
         fields["rateLimit"] = value.rate_limit and str(value.rate_limit)
@@ -54,6 +61,14 @@ def meaning(value: Part) -> Json:
     elif isinstance(value, Prompt):
         fields |= _backend(value.text) if isinstance(value.text, Forward) else {"text": _as_written(value.text)}
     return _present(fields | {"scopes": sorted(value.scopes) or None})
+
+
+def _delivery(item: Item) -> Json:
+    """The fields of `ui` that no listing shows."""
+    if isinstance(item, Widget):
+        base, helper, *_ = injected(item.content)
+        return _present({"baseHref": base, "runtime": _RUNTIMES.get(helper or "")})
+    return {"embed": True} if isinstance(item, Tool) and item.embeds else {}
 
 
 def tidy(schema: Any, without: Collection[str] = ()) -> Any:

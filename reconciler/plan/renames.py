@@ -22,7 +22,7 @@ def renames(changes: Iterable[Change]) -> list[tuple[Change, Change]]:
     """Each removal with the addition that it most likely became. A sign that several share shows nothing."""
     by_kind: dict[Kind, list[Change]] = {}
     for change in changes:
-        if change.action != "change" and change.kind not in ("widget", "upstream"):
+        if change.action != "change" and change.kind not in ("widget", "upstream", "asset"):
             by_kind.setdefault(change.kind, []).append(change)
     return [pair for alike in by_kind.values() for pair in _pairs(alike)]
 

@@ -5,16 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from reconciler.model.assets import Asset
 from reconciler.model.snapshot import DEFAULT_TIMEOUT, Resource, Tool, Widget, unversioned
 from reconciler.model.template import ABSENT
 from reconciler.model.values import Json, canonical, count, printable
 from reconciler.plan.grading import Graded
 from reconciler.plan.meaning import Part, meaning
 from reconciler.review.textdiff import Line, text_diff
+from reconciler.widgets.inject import as_committed
 
 _WIDEST = 80
 _FIRST = ("title", "description", "instructions", "inputSchema", "outputSchema")
-_ORDERED = ("command", "expose")
+_ORDERED = ("command", "expose", "assets")
 _PRIVATE = ("http", "python", "vars", "url", "headers", "auth", "env", "command")
 _USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
 _CREDENTIAL = re.compile(r"authorization|cookie|password|(secret|token)$|api.?key", re.IGNORECASE)
@@ -25,6 +27,8 @@ def details(graded: Graded) -> list[Line]:
     old, new = graded.earlier, graded.change.after
     if new is None:
         return []
+    if isinstance(new, Asset):
+        return _shown(_file_diff(old.data if isinstance(old, Asset) else b"", new.data))
     before, after = _fields(old) if old else {}, _fields(new)
     if old is None and after.get("timeout") == DEFAULT_TIMEOUT:
         del after["timeout"]
@@ -32,9 +36,14 @@ def details(graded: Graded) -> list[Line]:
     lines = [line for name in names for line in _compare((name,), before.get(name, ABSENT), after.get(name, ABSENT))]
     if isinstance(new, Resource) and isinstance(new.content, str):
         was = old.content if isinstance(old, Resource) else ""
-        lines += text_diff(was, new.content) if isinstance(was, str) else []
+        own = as_committed if isinstance(new, Widget) else str
+        lines += text_diff(own(was), own(new.content)) if isinstance(was, str) else []
     for path, old_code, new_code in _code(graded):
         lines += [Line(" ", f"=== {path} ==="), *_file_diff(old_code, new_code)]
+    return _shown(lines)
+
+
+def _shown(lines: list[Line]) -> list[Line]:
     return [Line(sign, printable(text.expandtabs(4))) for sign, text in lines]
 
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from reconciler.manifest.overlay import filled
+from reconciler.model.assets import NO_ASSETS
 from reconciler.model.backend import Forward
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.observed import Observed
@@ -15,7 +16,7 @@ from reconciler.plan.findings import quoted
 from reconciler.review.baseline import Baseline
 from reconciler.widgets.identity import MIME_TYPE, Page, version
 from reconciler.widgets.listings import named_widget, with_widget
-from reconciler.widgets.origin import html_without_origin, meta_without_origin
+from reconciler.widgets.origin import base_without_origin, html_without_origin, meta_without_origin
 
 T = TypeVar("T", bound=Item)
 
@@ -28,7 +29,7 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
         uri: html_without_origin(each.content) for uri, each in seen.contents.items() if isinstance(each.content, str)
     }
     origin = next((origin for _, origin in pages.values() if origin), "{}://{}".format(*urlsplit(seen.url)))
-    live = _live(seen, desired, {uri: html for uri, (html, _) in pages.items()}, origin)
+    live = _live(seen, desired, {uri: base_without_origin(html) for uri, (html, _) in pages.items()}, origin)
     hidden = 0
 
     def visible(items: Mapping[str, T], listed: Mapping[str, object]) -> dict[str, T]:
@@ -54,6 +55,7 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
         scopes=desired.scopes if anonymous else _NO_SCOPES,
         vars={},
         upstreams={},
+        assets=NO_ASSETS,
         tools={name: Tool(_as_sent(tool.listing), tool.scopes) for name, tool in tools.items()},
         resources={
             uri: _resource(each.listing, each.content, each.scopes)
@@ -153,7 +155,7 @@ def _resource(listing: Json, content: str | bytes, scopes: frozenset[str]) -> Re
 def _widget(listing: Json, html: str, origin: str) -> Widget:
     meta = meta_without_origin(listing.get("_meta", {}), origin)
     listing = {key: value for key, value in (listing | {"_meta": meta}).items() if value}
-    return Widget(listing, _NO_SCOPES, html, version(Page.of(html), meta), frozenset({_NO_SCOPES}))
+    return Widget(listing, _NO_SCOPES, html, version(Page(html), meta), frozenset({_NO_SCOPES}))
 
 
 def _by_uri(widgets: list[Widget]) -> dict[str, list[Widget]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from reconciler.manifest.places import Place, Places, Subject
+from reconciler.model.assets import Asset
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import Resource, Snapshot
 from reconciler.model.values import Json, count
@@ -28,6 +29,7 @@ class Report:
     places: Mapping[tuple[int, Finding], Place | None] = field(default_factory=dict)
     notes: Sequence[str] = ()
     """What only an upstream could tell."""
+    desired: Snapshot = field(default_factory=Snapshot)
 
     @classmethod
     def of(cls, baseline: Baseline, desired: Snapshot, diagnostics: Sequence[Diagnostic], places: Places) -> "Report":
@@ -41,6 +43,7 @@ class Report:
             {name: sent for name, server in planned.servers.items() if (sent := server.notifications())},
             dict(zip(subjects, places.find(list(subjects.values())), strict=True)),
             unknowns(desired),
+            desired,
         )
 
     def place(self, graded: Graded, finding: Finding) -> Place | None:
@@ -86,9 +89,11 @@ class Report:
         fields["findings"] = [self._finding(graded, finding) for finding in graded.findings]
         if change.kind == "widget":
             fields["tools"] = graded.tools
-        if change.kind in ("widget", "resource"):
+        if change.kind in ("widget", "resource", "asset"):
             sides = {"before": change.before, "after": change.after}
-            fields["size"] = {name: side.size if isinstance(side, Resource) else None for name, side in sides.items()}
+            fields["size"] = {
+                name: side.size if isinstance(side, Resource | Asset) else None for name, side in sides.items()
+            }
         return fields | {"diff": [f"{sign} {text}" for sign, text in details(graded)]}
 
     def _finding(self, graded: Graded, finding: Finding) -> Json:

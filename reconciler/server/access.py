@@ -8,7 +8,7 @@ from mcp.server.transport_security import TransportSecurityMiddleware, Transport
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from reconciler.model.caller import ANONYMOUS, OUTSIDER, Caller
+from reconciler.model.caller import ANONYMOUS, LOCAL_USER, OUTSIDER, Caller
 from reconciler.model.errors import UserError
 from reconciler.model.snapshot import Server
 
@@ -29,6 +29,7 @@ class Access:
         allowed_origins: Sequence[str] = (),
         no_auth: bool = False,
         admin_host: str = "",
+        is_dev: bool = False,
     ) -> None:
         """`host` is the bound address. In another program it is not known, and is taken to be any."""
         host = "" if host is None else host
@@ -39,6 +40,7 @@ class Access:
         named = [*map(_allowed_host, allowed_hosts), *([in_url(public.hostname or "")] if public else [])]
         self.is_outside = not all(is_loopback(name) for name in (host, *named))
         self._no_auth = no_auth
+        self._is_dev = is_dev
         local = [*LOOPBACK_NAMES, *([in_url(host)] if is_loopback(host) else [])]
         bound = [in_url(each) for each in (host, admin_host) if not _is_wildcard(each)]
         self._headers = TransportSecurityMiddleware(
@@ -54,14 +56,19 @@ class Access:
 
     async def check_headers(self, request: Request) -> Response | None:
         """These stop a web page from using its visitor's browser to reach us."""
-        if (refused := await self._headers.validate_request(request)) is None:
-            return None
-        if refused.status_code == 421:
+        refused = await self._headers.validate_request(request)
+        if refused and refused.status_code == 421:
             return refusal(421, "invalid_host", "This Host is not allowed. See --public-url and --allowed-host.")
-        return refusal(403, "invalid_origin", "This Origin is not allowed. See --allowed-origin.")
+        # Under `dev` a caller has every scope, so not even another page on loopback may be one. It may be a widget.
+        trusted = (None, f"http://{request.headers.get('host')}", *self.allowed_origins)
+        if refused or (self._is_dev and request.headers.get("origin") not in trusted):
+            return refusal(403, "invalid_origin", "This Origin is not allowed. See --allowed-origin.")
+        return None
 
     def caller(self, request: Request) -> Caller:
-        return OUTSIDER if not self._no_auth and (self.is_outside or is_forwarded(request)) else ANONYMOUS
+        if self.is_outside or is_forwarded(request):
+            return ANONYMOUS if self._no_auth else OUTSIDER
+        return LOCAL_USER if self._is_dev else ANONYMOUS
 
 
 def is_forwarded(request: Request) -> bool:

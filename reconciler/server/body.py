@@ -7,14 +7,14 @@ from reconciler.model import limits
 from reconciler.server.access import refusal
 
 
-async def body_of(request: Request) -> bytes | None:
+async def body_of(request: Request, limit: int = limits.REQUEST_BYTES) -> bytes | None:
     """None if it is too large."""
-    if int(request.headers.get("content-length", 0)) > limits.REQUEST_BYTES:
+    if int(request.headers.get("content-length", 0)) > limit:
         return None
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > limits.REQUEST_BYTES:
+        if len(body) > limit:
             return None
     return bytes(body)
 

@@ -16,6 +16,7 @@ from reconciler.backends.client import Client
 from reconciler.backends.runner import Runner, failure
 from reconciler.backends.upstream.relay import resumes
 from reconciler.backends.upstream.transports import Unavailable
+from reconciler.model.assets import Assets
 from reconciler.model.backend import Forward
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import (
@@ -38,7 +39,8 @@ from reconciler.server.metrics import Metrics
 from reconciler.server.rates import Rates
 from reconciler.server.remote import remote_resource
 from reconciler.server.retained import Retained
-from reconciler.widgets.origin import html_with_origin, listing_with_origin
+from reconciler.widgets.mcp_ui import with_embedded
+from reconciler.widgets.origin import Location, html_with_origin, listing_with_origin
 
 UNCACHED: Json = {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
 _NO_COMPLETIONS: Json = {"completion": {"values": []}, "resultType": "complete"}
@@ -50,7 +52,7 @@ class Services:
     """What all servers share."""
 
     runner: Runner
-    origin: str | None
+    location: Location | None
     retain_widgets: int
     catch_up: Callable[[], Awaitable[None]]
     """Waits briefly for the source to be read again."""
@@ -79,6 +81,12 @@ class Catalog:
 
     def widget_versions(self) -> Sequence[Widget]:
         return self._retained.versions(self.server)
+
+    async def assets(self, version: str) -> Assets:
+        """The current ones, unless a retained widget has this version."""
+        if version and version != self.server.assets.version and not self._retained.assets(version):
+            await self._services.catch_up()  # Its widget may have come from a replica that is ahead of this one.
+        return self._retained.assets(version) or self.server.assets
 
     def lacking(self, method: str, params: Json, caller: Caller) -> frozenset[str] | None:
         """The scopes that this request needs, if the caller lacks any."""
@@ -132,6 +140,9 @@ class Catalog:
             ended("rate_limited")
             return refused
         ended(ending_of(result := await self._services.runner.call(server, tool, arguments, client)))
+        is_shown = tool.embeds and result["resultType"] == "complete" and not result.get("isError")
+        if is_shown and (widget := server.widget_of(tool)):
+            return with_embedded(result, widget, arguments, self._services.location)
         return result
 
     def _past_its_rate(self, name: str, tool: Tool, client: Client) -> Json | None:
@@ -208,7 +219,7 @@ class Catalog:
             return None
         content = {"uri": uri, "mimeType": resource.listing["mimeType"]}
         if isinstance(resource, Widget):
-            content["text"] = html_with_origin(resource.content, self._services.origin)
+            content["text"] = html_with_origin(resource.content, self._services.location)
             content["_meta"] = self._listing(resource).get("_meta")
         elif isinstance(resource.content, str):
             content["text"] = resource.content
@@ -226,7 +237,7 @@ class Catalog:
         return server.readable(base, caller) if base in server.widgets else None
 
     def _listing(self, item: Item) -> Json:
-        return listing_with_origin(item.listing, self._services.origin) if isinstance(item, Widget) else item.listing
+        return listing_with_origin(item, self._services.location) if isinstance(item, Widget) else item.listing
 
 
 def _completed(server: Server, ref: Any) -> Item | None:

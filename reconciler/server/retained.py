@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from reconciler.model.assets import Assets
 from reconciler.model.snapshot import Server, Widget, unversioned
 
 
@@ -11,6 +12,8 @@ class Retained:
         self._keep = keep
         self._versions: dict[str, dict[str, Widget]] = {}
         """By unversioned URI, then by URI, oldest first."""
+        self._assets: dict[str, Assets] = {}
+        """Those that their bases point at, by version."""
         self._retain(recalled, server)
 
     def advance(self, before: Server, after: Server) -> None:
@@ -18,6 +21,9 @@ class Retained:
 
     def get(self, uri: str) -> Widget | None:
         return self._versions.get(unversioned(uri), {}).get(uri)
+
+    def assets(self, version: str) -> Assets | None:
+        return self._assets.get(version)
 
     def versions(self, server: Server) -> list[Widget]:
         """All that the next revision may have to retain, oldest first."""
@@ -33,6 +39,8 @@ class Retained:
             kept = [(uri, widget) for uri, widget in self._versions.pop(base).items() if uri not in current]
             if current and kept and self._keep:
                 self._versions[base] = dict(kept[-self._keep :])
+        held = (widget.assets for versions in self._versions.values() for widget in versions.values())
+        self._assets = {assets.version: assets for assets in held if assets}
 
 
 def _current(server: Server) -> list[Widget]:

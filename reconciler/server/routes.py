@@ -7,16 +7,18 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from reconciler.server import assets
 from reconciler.server.access import Access, refusal
 from reconciler.server.auth.gate import Gate
 from reconciler.server.endpoint import Endpoint
 from reconciler.server.gateway import Gateway
+from reconciler.server.preview import Preview
 from reconciler.server.webhook import Webhook
 
 _PROBES = ("/healthz", "/readyz")
 
 
-def main_app(gateway: Gateway, access: Access, gate: Gate, webhook: Webhook | None) -> ASGIApp:
+def main_app(gateway: Gateway, access: Access, gate: Gate, webhook: Webhook | None, preview: Preview | None) -> ASGIApp:
     def path_of(request: Request) -> str:
         # A proxy may or may not strip the public prefix, and the prefix may itself be /mcp.
         path: str = request.scope["path"].removesuffix("/")
@@ -31,8 +33,12 @@ def main_app(gateway: Gateway, access: Access, gate: Gate, webhook: Webhook | No
             return _probe(path, gateway.ready.is_set())
         if path == "/webhook" and webhook:
             return await webhook.receive(request)
+        if path.startswith(assets.PREFIX):
+            return await assets.respond(request, path, gateway)
         if refused := await access.check_headers(request):
             return refused
+        if preview and (page := await preview.route(request, path)):
+            return page
         if not gateway.is_serving and path.startswith("/mcp"):
             return refusal(503, "unavailable", "No revision is being served yet. See `reconciler status`.")
         found = gate.endpoint_at(path) or await gate.route(request, path)

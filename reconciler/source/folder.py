@@ -82,6 +82,15 @@ class FolderTree(Layout):
         self.asked.add(f"{folder}/")
         return super().files_in(folder)
 
+    def uncommittable(self, paths: Sequence[str]) -> Sequence[str]:
+        root = Path(self.root)
+        with contextlib.suppress(UserError):  # With no git, or no repository, nothing is ignored.
+            if paths and any((folder / ".git").exists() for folder in (root, *root.parents)):
+                with needing_git():
+                    from reconciler.source.local import ignored
+                return ignored(root, paths)
+        return ()
+
     def size(self, path: str) -> int:
         return self._stat(path).size
 

@@ -74,6 +74,9 @@ class Layout(ABC):
             return ()
         return [path for path in found if "__pycache__" not in path.split("/")]
 
+    def uncommittable(self, paths: Sequence[str]) -> Sequence[str]:
+        return ()
+
     def _walk(
         self, top: str, wanted: Callable[[str], bool], missed: Callable[[str], bool], diagnostics: list[Diagnostic]
     ) -> list[str]:

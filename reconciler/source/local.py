@@ -3,6 +3,7 @@
 import os
 import posixpath
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from reconciler.model.errors import Unreachable, UserError
@@ -10,6 +11,16 @@ from reconciler.source.ancestry import Ancestry, is_shallow
 from reconciler.source.command import GitRunner
 from reconciler.source.repository import Repository
 from reconciler.source.signers import Signers
+
+_IGNORE_SECONDS = 10
+
+
+def ignored(folder: Path, paths: Sequence[str]) -> list[str]:
+    """Those of the paths in this folder that are not tracked, and that git ignores."""
+    asked = os.fsencode("".join(f"./{path}\0" for path in paths))  # A leading colon would be a pathspec's magic.
+    git = GitRunner(_IGNORE_SECONDS)
+    answer = git.run("-C", str(folder), "check-ignore", "--stdin", "-z", stdin=asked, may_say_no=True).stdout
+    return [path.removeprefix("./") for path in os.fsdecode(answer).split("\0")[:-1]]
 
 
 class LocalRepository(Repository):

@@ -1,1 +1,1 @@
-"""Widgets on the wire: their URIs, and the origin that is added as they are served."""
+"""Widgets: their URIs, what is injected into them, their lint, and the host that previews them."""

@@ -2,45 +2,61 @@
 
 import json
 import re
+from html import escape
+from typing import NamedTuple
 
+from reconciler.model.snapshot import Widget
 from reconciler.model.values import Json
+from reconciler.widgets.inject import BASE_START, injected, prepended, prologue_end
 
-# All that may come before a page's first script without changing how it is parsed.
-_TAG_REST = r"""(?=[\s>])(?:"[^"]*+"|'[^']*+'|[^>"'])*+>"""
-_PROLOGUE = re.compile(
-    rf"(?:(?:\s++|<!-->|<!--->|<!--.*?-->)*+(?:<\?[^>]*+>|<!doctype[^>]*+>|<html{_TAG_REST}|<head{_TAG_REST}))*+",
-    re.IGNORECASE | re.DOTALL,
-)
 _SCRIPT_START = "<script>window.__MCP_SERVER_ORIGIN__=window.__RAISIN_SERVER_ORIGIN__="
 _SCRIPT = re.compile(rf'{re.escape(_SCRIPT_START)}"([^"]*)";</script>')
 _GIVEN_THE_ORIGIN = ("connectDomains", "resourceDomains")
+_WITH_A_BASE = (*_GIVEN_THE_ORIGIN, "baseUriDomains")
 
 
-def html_with_origin(html: str, origin: str | None) -> str:
-    if origin is None:
+class Location(NamedTuple):
+    """Where browsers find the server."""
+
+    origin: str
+    prefix: str = ""
+
+
+def html_with_origin(html: str, location: Location | None) -> str:
+    if location is None:
         return html
-    literal = json.dumps(origin).replace("<", "\\u003c")
-    start = _prologue_end(html)
-    return f"{html[:start]}{_SCRIPT_START}{literal};</script>{html[start:]}"
+    if (found := injected(html)).base and found.base.startswith("/"):
+        at = found.start + len(BASE_START)
+        html = f"{html[:at]}{escape(''.join(location))}{html[at:]}"
+    literal = json.dumps(location.origin).replace("<", "\\u003c")
+    return prepended(html, f"{_SCRIPT_START}{literal};</script>")
 
 
 def html_without_origin(html: str) -> tuple[str, str | None]:
-    """A served page as it was committed, and the origin that had been put in it."""
-    start = _prologue_end(html)
+    """A served page less the script that names its origin, and that origin."""
+    start = prologue_end(html)
     if script := _SCRIPT.match(html, start):
         return html[:start] + html[script.end() :], script[1]
     return html, None
 
 
-def listing_with_origin(listing: Json, origin: str | None) -> Json:
-    if origin is None:
-        return listing
-    meta = listing.get("_meta", {})
+def base_without_origin(html: str) -> str:
+    found = injected(html)
+    if found.base and (own := re.search(r"/assets/[^/@]+@[0-9a-f]+/", found.base)):
+        at = found.start + len(BASE_START)
+        return html[:at] + html[at + own.start() :]
+    return html
+
+
+def listing_with_origin(widget: Widget, location: Location | None) -> Json:
+    if location is None:
+        return widget.listing
+    meta = widget.listing.get("_meta", {})
     ui = meta.get("ui", {})
     csp = dict(ui.get("csp", {}))
-    for key in _GIVEN_THE_ORIGIN:
-        csp[key] = list(dict.fromkeys([*csp.get(key, ()), origin]))
-    return {**listing, "_meta": {**meta, "ui": {**ui, "csp": csp}}}
+    for key in _GIVEN_THE_ORIGIN if widget.assets is None else _WITH_A_BASE:
+        csp[key] = list(dict.fromkeys([*csp.get(key, ()), location.origin]))
+    return {**widget.listing, "_meta": {**meta, "ui": {**ui, "csp": csp}}}
 
 
 def meta_without_origin(meta: Json, origin: str) -> Json:
@@ -49,7 +65,7 @@ def meta_without_origin(meta: Json, origin: str) -> Json:
         return meta
     if isinstance(csp := ui.get("csp"), dict):
         lists = {
-            key: sorted(set(map(str, origins)) - ({origin} if key in _GIVEN_THE_ORIGIN else set()))
+            key: sorted(set(map(str, origins)) - ({origin} if key in _WITH_A_BASE else set()))
             for key, origins in csp.items()
             if isinstance(origins, list)
         }
@@ -59,7 +75,3 @@ def meta_without_origin(meta: Json, origin: str) -> Json:
 
 def _filled(mapping: Json, key: str, value: Json) -> Json:
     return {**mapping, key: value} if value else {name: each for name, each in mapping.items() if name != key}
-
-
-def _prologue_end(html: str) -> int:
-    return prologue.end() if (prologue := _PROLOGUE.match(html)) else 0

@@ -135,7 +135,6 @@ HTTP = {"url": "http://127.0.0.1/"}
         ({"ui": {"entry": "https://example.com/w.html"}}, "bad-path", "URL"),
         ({"ui": {"entry": "w.html", "uri": "https://a/b"}}, "bad-value", "ui://"),
         ({"ui": {"entry": "w.html", "visibility": "user"}}, "bad-value", "'model' or 'app'"),
-        ({"ui": {"entry": "w.html", "mode": "uri-list"}}, "unsupported-field", "one file"),
         ({"ui": {"entry": "w.html", "meta": {"ui": {"csp": {}}}}}, "conflicting-fields", "remove it from meta"),
         *(
             ({"ui": {"entry": "w.html", "csp": {"connectDomains": [origin]}}}, "bad-origin", "no path")
@@ -160,7 +159,6 @@ def test_a_mistake_in_a_tool_is_one_error(tmp_path, fields, code, says):
         ({"public": True, "scopes": "a"}, "conflicting-fields"),
         ({"vars": {"A-B": "1"}}, "bad-name"),
         ({"tools": {"name": "a"}}, "bad-value"),
-        ({"assets": ["a"]}, "unsupported-field"),
         ({"resources": [{"uri": "a://b", "file": "s.yaml"}] * 2}, "duplicate-name"),
         ({"resources": [{"uri": "no scheme", "file": "s.yaml"}]}, "bad-value"),
         ({"prompts": [{"name": "p"}]}, "missing-field"),

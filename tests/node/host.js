@@ -1,30 +1,45 @@
 // A host page, bundled when the tests run: the official client and AppBridge, and a sandboxed frame.
-import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { AppBridge, PostMessageTransport, getToolUiResourceUri } from "@modelcontextprotocol/ext-apps/app-bridge";
+import { connected } from "./connected.js";
 
-// Calls a tool and shows its widget, or the one at `uri`. Gives the URI that it read.
-window.show = async ({ url, name, args, uri }) => {
-  const client = new Client({ name: "host", version: "0" }, { versionNegotiation: { mode: "auto" } });
-  await client.connect(new StreamableHTTPClientTransport(new URL(url)));
-  const { tools } = await client.listTools();
-  uri ??= getToolUiResourceUri(tools.find((tool) => tool.name === name));
+function policy({ connectDomains = [], resourceDomains = [], frameDomains = [], baseUriDomains = [] } = {}) {
+  const from = (origins) => origins.join(" ") || "'none'";
+  const resources = resourceDomains.join(" ");
+  return `default-src 'none'; script-src 'unsafe-inline' ${resources}; style-src 'unsafe-inline' ${resources};
+    img-src data: ${resources}; connect-src ${from(connectDomains)}; frame-src ${from(frameDomains)}; base-uri ${from(baseUriDomains)}`;
+}
+
+// Calls a tool and shows its widget, or the one at `uri`. Gives the URI that it read. `pushes` is what it then sends.
+window.show = async ({ url, name, args, uri, theme = "light", pushes = ["input", "result"] }) => {
+  const client = await connected(url);
+  const tool = (await client.listTools()).tools.find((each) => each.name === name);
+  uri ??= getToolUiResourceUri(tool);
   const [widget] = (await client.readResource({ uri })).contents;
   const result = await client.callTool({ name, arguments: args });
 
   const frame = document.createElement("iframe");
   frame.sandbox = "allow-scripts";
   frame.style = "width: 480px; border: 1px solid #ccc";
-  const connect = widget._meta?.ui?.csp?.connectDomains?.join(" ") ?? "'none'";
-  frame.csp = `default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src ${connect}`;
   document.body.replaceChildren(frame);
 
-  const bridge = new AppBridge(client, { name: "host", version: "0" }, { serverTools: {}, logging: {} });
-  bridge.onsizechange = ({ height }) => { frame.style.height = `${height}px`; };
+  const capabilities = { serverTools: {}, logging: {}, openLinks: {}, message: { text: {} }, updateModelContext: { text: {} } };
+  const bridge = new AppBridge(client, { name: "host", version: "0" }, capabilities, { hostContext: { theme, toolInfo: { tool } } });
+  const heard = [];
+  const note = (method) => async (params) => (heard.push({ method, params }), {});
+  Object.assign(window, { bridge, heard });
+  Object.assign(bridge, {
+    onmessage: note("message"),
+    onupdatemodelcontext: note("context"),
+    onopenlink: note("link"),
+    onloggingmessage: note("log"),
+    onsizechange: ({ height }) => { frame.style.height = `${height}px`; },
+  });
   const initialized = new Promise((resolve) => { bridge.oninitialized = resolve; });
   await bridge.connect(new PostMessageTransport(frame.contentWindow, frame.contentWindow));
-  frame.srcdoc = widget.text;
+  const meta = `<meta http-equiv="Content-Security-Policy" content="${policy(widget._meta?.ui?.csp)}">`;
+  frame.srcdoc = widget.text.replace(/^(<!doctype html>)?/i, (doctype) => doctype + meta);
   await initialized;
-  await bridge.sendToolInput({ arguments: args });
-  await bridge.sendToolResult(result);
+  if (pushes.includes("input")) await bridge.sendToolInput({ arguments: args });
+  if (pushes.includes("result")) await bridge.sendToolResult(result);
   return uri;
 };

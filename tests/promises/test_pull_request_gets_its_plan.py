@@ -34,11 +34,11 @@ def branch(repo):
 
 @pytest.fixture
 def action(branch, tmp_path):
-    """Runs the action's last step, with this installation in place of the one that the others make."""
+    """Runs a step of the action with this installation in place of the one that the others make."""
     (tmp_path / "mcp-reconciler").symlink_to(BIN.parent)
-    step = ACTION["runs"]["steps"][-1]
 
-    def running(runner, **given):
+    def running(runner, name="Plan", **given):
+        (step,) = [each for each in ACTION["runs"]["steps"] if each.get("name") == name]
         inputs = (
             {name: each["default"] for name, each in ACTION["inputs"].items()} | {"path": "mcp", "base": "main"} | given
         )
@@ -114,9 +114,25 @@ def test_the_gitlab_job(backend, branch, is_fork):
     )
     branch.commit(shop())
     result = subprocess.run(["sh", "-ec", *job["script"]], cwd=branch.path, env=os.environ | env, capture_output=True)
-    (artifact,) = job["artifacts"]["paths"]
+    artifact, _ = job["artifacts"]["paths"]
     assert (result.returncode, "tool-removed" in (branch.path / artifact).read_text()) == (1, True)
     assert ["tool-removed" in comment["body"] for comment in forge.comments] == ([] if is_fork else [True])
+
+
+def test_both_recipes_attach_pictures_when_a_widget_is_affected(branch, action, tmp_path):
+    program("chromium", "chromium-browser", "google-chrome")
+    runner = {"GITHUB_OUTPUT": str(outputs := tmp_path / "outputs")}
+    assert (action(runner, "Picture the widgets").returncode, outputs.exists()) == (0, False)
+    branch.commit(shop(tool("a", ui={"entry": "w.html", "runtime": True})) | {"mcp/w.html": "<p>Hello"})
+    assert action(runner, "Picture the widgets").returncode == 0
+    said = dict(line.split("=") for line in outputs.read_text().splitlines())
+
+    job = yaml.safe_load((RECIPES / "gitlab.yml").read_text())["mcp-plan"]
+    env = job["variables"] | {"RECONCILER_PATH": "mcp", "PATH": f"{BIN}:{os.environ['PATH']}"}
+    env["CI_MERGE_REQUEST_DIFF_BASE_SHA"] = branch.git("rev-parse", "main")
+    subprocess.run(["sh", "-ec", *job["script"]], cwd=branch.path, env=os.environ | env, check=True)
+    for folder in (Path(said["folder"]), branch.path / job["artifacts"]["paths"][1]):
+        assert sorted(path.name for path in folder.iterdir()) == ["01-shop-a-after.png", "index.html"]
 
 
 def test_actionlint_passes(repo):

@@ -5,7 +5,7 @@ import itertools
 from playwright.sync_api import expect
 
 from tests.support.outside import NODE
-from tests.support.repo import PROJECT, server, tool
+from tests.support.repo import server, tool
 
 
 def test_a_built_widget_renders_calls_back_and_survives_its_own_edit(repo, serve, backend, host):
@@ -31,12 +31,3 @@ def test_a_built_widget_renders_calls_back_and_survives_its_own_edit(repo, serve
 
     host.show(serving.url(), "get-time", uri=first)
     expect(host.frame.locator("#get-time-btn")).to_have_text("Get Server Time")
-
-
-def test_the_example_order_can_be_approved(serve, host):
-    serving = serve(PROJECT / "manifests", "--allowed-origin", host.origin)
-    host.show(serving.url("orders"), "get_order", {"order_id": "<b>A-1</b>"})
-    expect(host.frame.locator("h1")).to_have_text("Order <b>A-1</b>")
-    expect(host.frame.locator("#total")).to_have_text("Total €551.00")
-    host.frame.get_by_role("button", name="Approve").click()
-    expect(host.frame.locator("#status")).to_have_text("approved")

@@ -15,8 +15,8 @@ PUBLIC = "https://mcp.example.com"
 
 
 def test_a_server_does_not_differ_from_its_own_source(serve):
-    serving = serve(PROJECT / "manifests")
-    code, plan = diff(PROJECT / "manifests", "--live", serving.url("orders"))
+    serving = serve(PROJECT / "manifests", "--allow-exec")
+    code, plan = diff(PROJECT / "manifests", "--live", serving.url("orders"), "--server", "orders")
     assert (code, plan["changes"], plan["diagnostics"]) == (0, [], [])
 
 

@@ -57,9 +57,9 @@ def json_line(line):
 
 
 class Serving:
-    def __init__(self, *arguments, env=None, command=COMMAND, cwd=None):
+    def __init__(self, *arguments, env=None, command=COMMAND, cwd=None, verb="serve"):
         self.process = subprocess.Popen(
-            [*command, "serve", *map(str, arguments), "--port", "0"],
+            [*command, verb, *map(str, arguments), "--port", "0"],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,

@@ -1,0 +1,59 @@
+"""What `serve` and `dev` share: options, and what they say as they start."""
+
+import contextlib
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from reconciler.cli.options import option
+
+HOST, PORT, INTERVAL, RETAINED = "127.0.0.1", 8808, "10s", 20
+A_PORT: dict[str, Any] = {"min": 0, "max": 65535, "metavar": "PORT"}
+
+SecretsDir = Annotated[Path | None, option("secrets-dir", "A folder with a file for each secret.", metavar="DIR")]
+Host = Annotated[str, option("host", "The address to listen on.", metavar="HOST")]
+Port = Annotated[int, option("port", "The port for MCP and probes. 0 picks a free one.", **A_PORT)]
+AdminPort = Annotated[
+    int | None, option("admin-port", "For status, metrics and commands. Default: --port + 1.", **A_PORT)
+]
+PublicUrl = Annotated[str | None, option("public-url", "The URL by which clients reach this server.", metavar="URL")]
+AllowedHosts = Annotated[list[str] | None, option("allowed-host", "A further Host to answer.", metavar="HOST")]
+AllowedOrigins = Annotated[list[str] | None, option("allowed-origin", "A web origin that may call.", metavar="ORIGIN")]
+NoAuth = Annotated[bool, option("no-auth", "Answer outside callers on servers that are not public.")]
+Interval = Annotated[str, option("interval", "How often to poll the source.", metavar="DURATION")]
+StateDir = Annotated[
+    Path | None, option("state-dir", "Kept across restarts. Default: the user's cache.", metavar="DIR")
+]
+RetainWidgets = Annotated[int, option("retain-widgets", "Earlier versions to keep of each widget.", min=0, metavar="N")]
+
+
+def hide_credentials(source: str) -> None:
+    """Every user of the machine can read our arguments, so start again with such a URL in the environment instead."""
+    if re.match(r"https?://[^/]*@", source) and source in sys.orig_argv:
+        arguments = [argument for argument in sys.orig_argv[1:] if argument != source]
+        os.execve(sys.executable, [sys.executable, *arguments], os.environ | {"RECONCILER_SOURCE": source})
+
+
+def announce(source: str, url: str, admin_url: str, *, is_closed: bool) -> None:
+    say(f"Watching {source}", f"Listening on {url}", f"Status at {admin_url}/status")
+    say(f"The status page is {admin_url}/")
+    if is_closed:
+        say("This is reachable from outside, so only servers with public: true answer (see --no-auth).")
+
+
+def introduce(name: str, url: str) -> None:
+    say(
+        f"\nServing {name} at {url}",
+        f"  Claude Code:    claude mcp add --transport http {name} {shlex.quote(url)}",
+        f'  In an mcp.json: "{name}": {{"type": "http", "url": "{url}"}}',
+    )
+
+
+def say(*lines: str) -> None:
+    with contextlib.suppress(OSError):  # A closed stdout is no reason to stop serving.
+        typer.echo("\n".join(lines))

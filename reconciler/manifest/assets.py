@@ -1,0 +1,67 @@
+"""A Server's `assets`: from its globs to the files that anyone may fetch."""
+
+from collections.abc import Collection
+from itertools import takewhile
+
+from reconciler.manifest import declared, paths
+from reconciler.manifest.contents import mime_type
+from reconciler.manifest.files import Files
+from reconciler.manifest.memo import Memo
+from reconciler.manifest.report import Report
+from reconciler.model import limits
+from reconciler.model.assets import NO_ASSETS, Asset, Assets, has_wildcard, matches
+from reconciler.model.diagnostics import FileProblem, Problem, Site
+
+_NEVER = (".yaml", ".yml", ".py", ".pyi", ".pyw", ".pyc")
+
+
+def load(server: declared.Server, bound: Collection[str], files: Files, memo: Memo, report: Report) -> Assets:
+    """`bound` are the files of every Server's widgets, resources and prompts, with links followed."""
+    if not (sites := _globs(server, report)):
+        return NO_ASSETS
+    globs = tuple(glob for glob, _ in sites)
+    named: dict[str, Site] = {}
+    for glob, site in (pair for pair in sites if pair[0][0] != "!"):
+        found = [path for path in _candidates(glob, files) if matches([glob], path) and _may_be_served(path)]
+        named |= {path: site for path in found if matches(globs, path)}
+        if not found:
+            remedy = "correct it, or build and commit the files (git may be ignoring them)"
+            report.add(Problem(site, "no-assets", f"{glob!r} matches no file that may be served; {remedy}", "warning"))
+    served, withheld = {}, set()
+    for path, asset in files.load(named, limits.ASSET_BYTES, _asset):
+        if isinstance(asset, FileProblem):
+            if asset.code != "hidden-file":
+                report.add(Problem(named[path], asset.code, asset.message))
+        elif (real := files.found[path].path) in bound:
+            withheld.add(path)
+        elif _may_be_served(real):  # A link must not give out what its target's name would not.
+            served[path] = asset
+    served = dict(sorted(served.items()))
+    key = (Assets, globs, frozenset(withheld), *served.items())
+    return memo.get(key, Assets, served, globs, frozenset(withheld))
+
+
+def _globs(server: declared.Server, report: Report) -> list[tuple[str, Site]]:
+    globs = []
+    for index, written in enumerate(server.spec.assets):
+        site, sign = server.site.at("assets", index), "!" * written.startswith("!")
+        try:
+            path = paths.from_root(written.removeprefix("!"), site.file)
+        except FileProblem as problem:
+            report.add(Problem(site, problem.code, problem.message))
+        else:
+            globs.append((sign + ("**" if path == "." else path), site))
+    return globs
+
+
+def _candidates(glob: str, files: Files) -> Collection[str]:
+    """A plain path may be a file or a folder, so its parent is listed."""
+    return files.tree.files_in("/".join(takewhile(lambda step: not has_wildcard(step), glob.split("/")[:-1])))
+
+
+def _may_be_served(path: str) -> bool:
+    return not path.lower().endswith(_NEVER)
+
+
+def _asset(path: str, data: bytes) -> Asset:
+    return Asset(data, mime_type(path) or "application/octet-stream")

@@ -1,0 +1,120 @@
+"""`dev`: the preview page on the main port, and the sandbox that gives its widgets another origin."""
+
+import asyncio
+import json
+import secrets
+from typing import Protocol
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from reconciler.model import limits
+from reconciler.model.backend import Returns
+from reconciler.model.results import examples_of
+from reconciler.model.snapshot import Server
+from reconciler.model.status import Status
+from reconciler.model.values import Json
+from reconciler.server.access import Access, is_forwarded, is_loopback, not_allowed, refusal
+from reconciler.server.body import body_of
+from reconciler.widgets.sandbox import MONITOR, TYPES, View, preview_files
+
+_FRESH = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+_MOST_VIEWS = 16
+_VIEW_BYTES = 4 * limits.WIDGET_BYTES  # JSON may spell a character with several.
+
+
+class Watched(Protocol):
+    @property
+    def news(self) -> asyncio.Event:
+        """Set when the status may next have changed."""
+
+    async def status(self) -> Status: ...
+
+
+class Preview:
+    def __init__(self, watched: Watched, access: Access, sandbox_origin: str, stop: asyncio.Event) -> None:
+        self._watched = watched
+        self._access = access
+        self._sandbox_origin = sandbox_origin
+        self._stop = stop
+        self._views: dict[str, View] = {}
+        self._last: object = None
+        self._tag = ""
+
+    async def route(self, request: Request, path: str) -> Response | None:
+        """None if the path is not the preview's."""
+        if path and not path.startswith("/preview/"):
+            return None
+        is_local = is_loopback(request.headers.get("host", "")) and not is_forwarded(request)
+        if not is_local or self._access.caller(request).public_only:
+            why = "The preview answers only on loopback. With an outside --public-url or host, it needs --no-auth."
+            return refusal(403, "access_denied", why)
+        name = path.removeprefix("/preview/") or "page.html"
+        if request.method != (method := "POST" if name == "views" else "GET"):
+            return not_allowed(method)
+        if name == "views":
+            return await self._add_view(request)
+        if name == "state":
+            return _json(await self._state(request.query_params.get("after")))
+        policy = f"default-src 'self'; img-src data:; frame-src {self._sandbox_origin}; frame-ancestors 'none'"
+        return _file(name, {"Content-Security-Policy": policy, "Cross-Origin-Opener-Policy": "same-origin"})
+
+    async def sandbox(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Nothing else is on this origin, so a widget finds nothing there to drive."""
+        path: str = scope["path"]
+        if view := self._views.get(path):
+            response = Response(view.html.encode(errors="replace"), 200, _FRESH | view.headers)
+        else:
+            response = _file("monitor.js" if path == MONITOR else "", {})
+        await response(scope, receive, send)
+
+    async def _add_view(self, request: Request) -> Response:
+        try:
+            given = json.loads(await body_of(request, _VIEW_BYTES) or b"")
+            view = View.of(str(given["html"]), given["ui"])
+        except (ValueError, KeyError, TypeError):
+            return refusal(400, "invalid_request", "This is not a widget, or it is too large.")
+        path = f"/{secrets.token_urlsafe()}"
+        self._views = dict([*self._views.items(), (path, view)][-_MOST_VIEWS:])
+        return _json({"url": self._sandbox_origin + path, "allow": view.allow})
+
+    async def _state(self, known: str | None) -> Json:
+        """Waits until it is other than the one that the page has."""
+        while True:
+            news, status = self._watched.news, await self._watched.status()
+            if (seen := (status.live, status.state, status.diagnostics)) != self._last:
+                self._last, self._tag = seen, secrets.token_hex(8)
+            if known != self._tag or self._stop.is_set():
+                return {
+                    "tag": self._tag,
+                    "state": status.state,
+                    "reason": status.reason,
+                    "revision": status.live.revision,
+                    "diagnostics": [each.to_json() for each in status.diagnostics],
+                    "servers": [_unlisted(server) for server in status.live.servers.values()],
+                }
+            waits = [asyncio.create_task(event.wait()) for event in (news, self._stop)]
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            for each in waits:
+                each.cancel()
+
+
+def _unlisted(server: Server) -> Json:
+    """What the page needs of a server, and MCP does not tell."""
+    return {
+        "name": server.name,
+        "title": server.title,
+        "examples": [[name, examples_of(tool)] for name, tool in server.tools.items() if tool.examples],
+        "constant": [name for name, tool in server.tools.items() if isinstance(tool.backend, Returns)],
+    }
+
+
+def _json(value: Json) -> Response:
+    return Response(json.dumps(value), 200, _FRESH, "application/json")
+
+
+def _file(name: str, headers: dict[str, str]) -> Response:
+    if (content := preview_files().get(name)) is None:
+        return refusal(404, "not_found", "There is no such file. A widget's own files are the Server's assets.")
+    return Response(content, 200, _FRESH | headers, TYPES[name.rpartition(".")[2]])

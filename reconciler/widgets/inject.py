@@ -1,0 +1,64 @@
+"""What is put in a widget's page before its own scripts, and how to take it out again."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Literal, NamedTuple
+
+Helper = Literal["view", "mcp-ui", "url", "remote-dom", "embedded-view"]
+
+# All that may come before a page's first script without changing how it is parsed.
+_TAG_REST = r"""(?=[\s>])(?:"[^"]*+"|'[^']*+'|[^>"'])*+>"""
+_PROLOGUE = re.compile(
+    rf"(?:(?:\s++|<!-->|<!--->|<!--.*?-->)*+(?:<\?[^>]*+>|<!doctype[^>]*+>|<html{_TAG_REST}|<head{_TAG_REST}))*+",
+    re.IGNORECASE | re.DOTALL,
+)
+BASE_START = '<base data-reconciler href="'
+_INJECTED = re.compile(rf'(?:{BASE_START}([^"]*)">)?(?:<script data-reconciler="([a-z-]+)">.*?</script>)?', re.DOTALL)
+# The files of runtime/ that each is made of, and the line that starts it.
+_HELPERS: dict[Helper, tuple[str, str]] = {
+    "view": ("apps-host view", "window.mcp = view(appsHost).mcp;"),
+    "mcp-ui": ("apps-host view bridge", "bridgeThisPage(view(appsHost));"),
+    "url": ("apps-host view bridge framed", "bridgeTheFrame();"),
+    "remote-dom": ("apps-host view bridge elements", "defineElements();\nbridgeThisPage(view(appsHost));"),
+    "embedded-view": ("mcp-ui-host view", "window.mcp = view(mcpUiHost).mcp;"),
+}
+
+
+class Injected(NamedTuple):
+    base: str | None
+    helper: str | None
+    start: int
+    end: int
+
+
+def head(base: str | None, helper: Helper | None) -> str:
+    """`base` is a URL that needs no escaping. It has no origin yet, so that replicas agree."""
+    return (f'{BASE_START}{base}">' if base else "") + (_script(helper) if helper else "")
+
+
+def prepended(html: str, addition: str) -> str:
+    start = prologue_end(html)
+    return f"{html[:start]}{addition}{html[start:]}" if addition else html
+
+
+def injected(html: str) -> Injected:
+    match = _INJECTED.match(html, prologue_end(html))
+    assert match
+    return Injected(match[1], match[2], *match.span())
+
+
+def as_committed(html: str) -> str:
+    found = injected(html)
+    return html[: found.start] + html[found.end :]
+
+
+def prologue_end(html: str) -> int:
+    return prologue.end() if (prologue := _PROLOGUE.match(html)) else 0
+
+
+@cache
+def _script(helper: Helper) -> str:
+    names, start = _HELPERS[helper]
+    parts = [files(__package__).joinpath("runtime", f"{name}.js").read_text("ascii") for name in names.split()]
+    return "\n".join([f'<script data-reconciler="{helper}">(() => {{', *parts, start, "})();</script>"])

@@ -1,0 +1,22 @@
+// What `validate --browser` and `diff --screenshots` run: one widget, one example, and no server.
+
+import { mount } from "./host.js";
+
+window.flaws = [];
+window.unanswered = [];
+
+window.show = ({ view, tool, tools, example }) => {
+  async function forward(method, params) {
+    if (method === "tools/list") return { tools };
+    const result = await window.fromExamples(method, params);
+    if (result) return result;
+    unanswered.push(params.name ?? method);
+    return new Promise(() => {}); // An invented error would be blamed on the widget.
+  }
+  const log = ({ flaw }) => flaw && flaws.length < 100 && flaws.push(flaw);
+  const host = mount(document.body, { view, tool, tools, theme: "light", forward, log });
+  window.shown = host.ready.then(async () => {
+    if (example) await host.sendInput(example.arguments);
+    if (example?.result) await host.sendResult(example.result);
+  });
+};

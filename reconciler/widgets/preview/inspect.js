@@ -1,0 +1,32 @@
+// Run in a widget's frame. Waits until it has stood still, then says what a person would see there.
+async ({ quietMs, mostMs }) => {
+  const PICTURES = "img, svg, canvas, video, iframe, input, button, select, textarea, progress, meter";
+
+  function look() {
+    const seen = { texts: [], hasPicture: false };
+    const visit = (node) => {
+      if (node.nodeType === Node.TEXT_NODE) return void seen.texts.push(node.data);
+      if (node instanceof Element) {
+        const style = getComputedStyle(node);
+        if (style.display === "none" || style.opacity === "0" || style.visibility === "hidden") return;
+        if (node.matches("script, style, noscript, input[type=hidden]")) return;
+        if (node.matches("input, textarea")) seen.texts.push(node.value);
+        if (node.matches(PICTURES) && node.getBoundingClientRect().height > 0) seen.hasPicture = true;
+        if (node.shadowRoot) visit(node.shadowRoot);
+      }
+      node.childNodes.forEach(visit);
+    };
+    if (document.body) visit(document.body);
+    const text = seen.texts.join(" ").replace(/\s+/g, " ").trim();
+    return { text, isBlank: !text && !seen.hasPicture };
+  }
+
+  const deadline = performance.now() + mostMs;
+  let [last, since] = [look(), performance.now()];
+  while (performance.now() < deadline && (last.isBlank || performance.now() - since < quietMs)) {
+    await new Promise((resolve) => setTimeout(resolve, 50));
+    const now = look();
+    if (now.text !== last.text || now.isBlank !== last.isBlank) [last, since] = [now, performance.now()];
+  }
+  return last;
+}

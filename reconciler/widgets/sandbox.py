@@ -1,0 +1,72 @@
+"""A widget as the preview host frames it: under the policy that the Apps specification derives, and watched."""
+
+import re
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+from reconciler.widgets.inject import injected, prepended
+from reconciler.widgets.mcp_ui import feature
+from reconciler.widgets.origin import html_without_origin
+
+MONITOR = "/monitor.js"
+TYPES = {"js": "text/javascript", "css": "text/css", "html": "text/html"}
+
+# An upstream's widget may declare anything, and must not add a directive or a keyword that way.
+_SOURCE = re.compile(r"[A-Za-z0-9*._:/\[\]-]+")
+_PERMISSIONS = ("camera", "microphone", "geolocation", "clipboardWrite")
+
+
+class View(NamedTuple):
+    html: str
+    policy: str
+    allow: str
+
+    @classmethod
+    def of(cls, html: str, ui: Any) -> "View":
+        """`html` is as a client reads it, and `ui` its `_meta.ui`."""
+        asked = _member(ui, "permissions")
+        allow = "; ".join(f"{feature(name)} *" for name in _PERMISSIONS if _member(asked, name) is not None)
+        return cls(_watched(html), _policy(_member(ui, "csp")), allow)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Content-Security-Policy": self.policy, "Content-Type": "text/html; charset=utf-8"}
+
+
+@cache
+def preview_files() -> dict[str, bytes]:
+    return {each.name: each.read_bytes() for each in files(__package__).joinpath("preview").iterdir()}
+
+
+def _watched(html: str) -> str:
+    """The monitor adds no line, and is told which lines were injected."""
+    own, _ = html_without_origin(html)
+    *_, start, end = injected(own)
+    first, shift = own.count("\n", 0, start) + 1, own.count("\n", start, end)
+    return prepended(html, f'<script src="{MONITOR}" data-start="{first}" data-shift="{shift}"></script>')
+
+
+def _policy(csp: Any) -> str:
+    def origins(key: str, otherwise: str = "") -> str:
+        listed = given if isinstance(given := _member(csp, key), list) else []
+        return " ".join(each for each in map(str, listed) if _SOURCE.fullmatch(each)) or otherwise
+
+    resources, nothing, own = origins("resourceDomains"), "'none'", "'self'"
+    directives = {
+        "default-src": nothing,
+        "script-src": f"'self' 'unsafe-inline' {resources}",
+        "style-src": f"'self' 'unsafe-inline' {resources}",
+        "img-src": f"'self' data: {resources}",
+        "media-src": f"'self' data: {resources}",
+        "font-src": f"'self' {resources}",
+        "connect-src": origins("connectDomains", nothing),
+        "frame-src": origins("frameDomains", nothing),
+        "base-uri": origins("baseUriDomains", own),
+        "form-action": nothing,
+    }
+    return "; ".join(f"{name} {sources.strip()}" for name, sources in directives.items())
+
+
+def _member(value: Any, key: str) -> Any:
+    return value.get(key) if isinstance(value, dict) else None

@@ -1,0 +1,145 @@
+"""`runtime: true`, in Chromium, through the official AppBridge."""
+
+import re
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import bundled
+from tests.support.outside import NODE, node
+from tests.support.repo import PROJECT, server, tool, write
+from tests.support.serving import run
+
+TYPES = PROJECT / "reconciler/widgets/runtime/mcp.d.ts"
+COUNTER = """<!doctype html><body style="margin: 0"><p style="margin: 0; height: 40px">nothing</p><script>
+mcp.onToolResult((result, tool) => document.querySelector("p").textContent = `${tool} ${result.structuredContent.n}`);
+</script>"""
+TAKES_N = {"type": "object", "properties": {"n": {"type": "integer"}}}
+
+
+def counting(name, **fields):
+    return tool(name, inputSchema=TAKES_N, returns={"n": "${args.n}"}, **fields)
+
+
+@pytest.fixture
+def shop(tmp_path, serve, host):
+    ui = {"entry": "w.html", "runtime": True}
+    hints = {"reads": {"readOnlyHint": True}, "repeats": {"idempotentHint": True}, "count": {"readOnlyHint": False}}
+    tools = [counting(name, ui=ui, annotations=annotations) for name, annotations in hints.items()]
+    return serve(write(tmp_path, {"s.yaml": server(*tools), "w.html": COUNTER}), "--allowed-origin", host.origin)
+
+
+def inside(host, script):
+    return host.frame.locator("body").evaluate(f"async () => {{ {script} }}")
+
+
+def calls(serving):
+    """Of every call so far. Each of the widget's was sent before the one that this makes."""
+    serving.log.wait(lambda line: line.get("tool") == "last")
+    return [line["tool"] for line in serving.log.seen if line["event"] == "call"][:-1]
+
+
+def test_the_helper_follows_its_host(shop, host):
+    host.show(shop.url(), "count", {"n": 1}, theme="dark")
+    expect(host.frame.locator("p")).to_have_text("count 1")
+    expect(host.frame.locator("html")).to_have_css("color-scheme", "dark")
+    expect(host.page.locator("iframe")).to_have_css("height", "40px")
+    inside(host, "document.querySelector('p').style.height = '20px'")
+    expect(host.page.locator("iframe")).to_have_css("height", "20px")
+
+    styles = {"variables": {"--color-text-primary": "red"}}
+    host.page.evaluate("(styles) => bridge.sendHostContextChange({theme: 'light', styles})", styles)
+    expect(host.frame.locator("html")).to_have_attribute("data-theme", "light")
+    expect(host.frame.locator("html")).to_have_css("--color-text-primary", "red")
+    assert host.page.evaluate("Promise.all([bridge.request({method: 'ping'}), bridge.teardownResource({})])") == [
+        {},
+        {},
+    ]
+
+    late = "return Promise.all([mcp.onToolInput, mcp.onToolResult, mcp.onHostContext].map((on) => new Promise(on)))"
+    given, result, context = inside(host, late)
+    assert (given, result["structuredContent"]) == ({"n": 1}, {"n": 1})
+    assert (context["theme"], context["toolInfo"]["tool"]["name"]) == ("light", "count")
+    assert inside(host, "return mcp.getServerOrigin()") == shop.base
+
+
+def test_each_request_reaches_the_host_in_a_shape_that_it_takes(shop, host):
+    host.show(shop.url(), "count", {"n": 1})
+    assert inside(host, "return (await mcp.callTool('reads', {n: 2})).structuredContent") == {"n": 2}
+    expect(host.frame.locator("p")).to_have_text("reads 2")
+    assert "Unknown tool" in inside(host, "return mcp.callTool('lost').catch((error) => error.message)")
+    inside(host, "await mcp.sendMessage('hi'); await mcp.openLink(new URL('https://example.com/'))")
+    inside(host, "for (const each of ['a', [{type: 'text', text: 'b'}], {c: 1}]) await mcp.updateModelContext(each)")
+    assert host.heard("message") == [{"role": "user", "content": [{"type": "text", "text": "hi"}]}]
+    assert host.heard("link") == [{"url": "https://example.com/"}]
+    told = [(each["content"][0]["text"], each.get("structuredContent")) for each in host.heard("context", 3)]
+    assert told == [("a", None), ("b", None), ('{"c":1}', {"c": 1})]
+
+
+def test_only_the_parent_is_heard_and_a_failing_listener_stops_no_other(shop, host):
+    host.show(shop.url(), "count", {"n": 1})
+    forged = {"jsonrpc": "2.0", "method": "ui/notifications/tool-result", "params": {"structuredContent": {"n": 9}}}
+    script = f"""
+        const seen = [];
+        addEventListener("error", (event) => event.preventDefault());
+        await new Promise(mcp.onToolResult);
+        mcp.onToolResult(() => {{ throw new Error("mine") }});
+        mcp.onToolResult((result) => seen.push(result.structuredContent.n));
+        mcp.onToolResult(() => seen.push("removed"))();
+        await new Promise((heard) => {{ addEventListener("message", heard); postMessage({forged}, "*") }});
+        await mcp.callTool("count", {{n: 2}});
+        return seen;"""
+    assert inside(host, script) == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["reads", "repeats"])
+def test_a_result_that_is_not_pushed_is_pulled(shop, host, name):
+    host.show(shop.url(), name, {"n": 7}, pushes=["input"])
+    expect(host.frame.locator("p")).to_have_text(f"{name} 7")
+    inside(host, "await mcp.callTool('last').catch(() => {})")
+    assert calls(shop) == [name, name]
+
+
+def test_nothing_is_pulled_if_it_may_do_harm_or_is_not_needed(shop, host):
+    cases = [("count", ["input"], ""), ("reads", [], ""), ("reads", ["input", "result"], "")]
+    for name, pushes, then in [*cases, ("reads", [], "bridge.sendToolCancelled({}), bridge.sendToolInput({})")]:
+        host.show(shop.url(), name, {"n": 7}, pushes=pushes)
+        host.page.evaluate(then or "0")
+        # A timer of the widget's own, set later and for as long, fires after the one that would pull.
+        inside(host, "await mcp.sendMessage('in step'); await new Promise((after) => setTimeout(after, 1500))")
+    inside(host, "await mcp.callTool('last').catch(() => {})")
+    assert calls(shop) == ["count", "reads", "reads", "reads"]
+
+
+def test_a_widget_on_raisindb_s_helper_needs_no_runtime(tmp_path, serve, host):
+    page = b"<!doctype html><p></p><button>More</button><script type=module>%s</script>" % bundled("raisin-widget.js")
+    write(tmp_path, {"s.yaml": server(counting("count", ui={"entry": "w.html"})), "w.html": page})
+    serving = serve(tmp_path, "--allowed-origin", host.origin)
+    assert serving.status()["diagnostics"] == []
+    host.show(serving.url(), "count", {"n": 1})
+    expect(host.frame.locator("p")).to_have_text(f"1 from {serving.base}")
+    host.frame.get_by_role("button").click()
+    expect(host.frame.locator("p")).to_contain_text("2 from")
+
+
+def test_the_starter_greets(tmp_path, serve, host):
+    assert run("init", tmp_path).returncode == run("validate", tmp_path, "--browser", "--strict").returncode == 0
+    host.show(serve(tmp_path, "--allowed-origin", host.origin).url("hello"), "greet")
+    expect(host.frame.locator("h1")).to_have_text("Hello, world!")
+    host.frame.get_by_label("Name").fill("<b>Ada</b>")
+    host.frame.get_by_role("button").click()
+    expect(host.frame.locator("h1")).to_have_text("Hello, <b>Ada</b>!")
+
+
+def test_the_types_describe_the_helper(tmp_path, shop, host):
+    host.show(shop.url(), "count", {"n": 1})
+    declared = re.findall(r"^  (\w+)[<(]", TYPES.read_text().partition("interface McpView")[2], re.MULTILINE)
+    assert inside(host, "return Object.keys(mcp)") == declared
+    use = (
+        "window.mcp.onToolResult<{n: number}>((result) => result.structuredContent?.n.toFixed());\nmcp.sendMessage(1);"
+    )
+    tsc = [node(), NODE / "node_modules/typescript/bin/tsc", "--strict", "--noEmit", "--lib", "es2022,dom"]
+    write(tmp_path, {"use.ts": use})
+    said = subprocess.run([*tsc, TYPES, "use.ts"], cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"^\S+", said, re.MULTILINE) == ["use.ts(2,17):"]

@@ -110,10 +110,9 @@ def test_the_editor_schema_flags_mistakes(editor, document):
 
 def test_every_field_and_option_is_documented():
     kinds = [each for each in vars(models).values() if isinstance(each, type) and issubclass(each, Model)]
+    pages = "".join(PAGES[f"{name}.md"] for name in ("manifests", "widgets", "mcp-ui", "sidecar"))
     fields = {name for kind in kinds for name in spellings(kind).values()}
-    assert {
-        name for name in fields if f"`{name}`" not in PAGES["manifests.md"] + PAGES["widgets.md"] + PAGES["sidecar.md"]
-    } == set()
+    assert {name for name in fields if f"`{name}`" not in pages} == set()
     commands = typer.main.get_command(app).commands.values()
     options = {each.opts[0] for command in commands for each in command.params if each.opts[0].startswith("-")}
     assert {name for name in options if f"`{name}" not in PAGES["commands.md"]} == set()

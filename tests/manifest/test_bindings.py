@@ -2,7 +2,7 @@
 
 import pytest
 
-from reconciler.widgets.origin import html_with_origin
+from reconciler.widgets.origin import Location, html_with_origin
 from tests.support.repo import PAGE, build, server, shop, tool
 
 
@@ -47,8 +47,13 @@ def test_the_digest_covers_the_html_and_the_policy_alone(tmp_path):
         {"permissions": {"camera": True}},
         {"meta": {"k": 1}},
     )
-    different = {uri_of("<p>two"), *(uri_of(**policy) for policy in policies)}
-    assert (len(same), len(different - same)) == (1, 6)
+    different = {
+        uri_of(f"{PAGE}two"),
+        uri_of("<p>", runtime=True),
+        uri_of("<p>", runtime="mcp-ui"),
+        *(uri_of(**policy) for policy in policies),
+    }
+    assert (len(same), len(different - same)) == (1, 8)
 
 
 def test_tools_share_a_widget_when_they_share_file_and_policy(tmp_path):
@@ -125,4 +130,4 @@ def test_a_file_that_is_no_page_is_refused(tmp_path, content, code):
 def test_the_origin_comes_after_the_doctype_and_before_any_script(page):
     before, _, after = page.partition("|")
     script = '<script>window.__MCP_SERVER_ORIGIN__=window.__RAISIN_SERVER_ORIGIN__="https://a.example";</script>'
-    assert html_with_origin(before + after, "https://a.example") == before + script + after
+    assert html_with_origin(before + after, Location("https://a.example")) == before + script + after

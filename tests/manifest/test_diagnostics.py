@@ -191,7 +191,7 @@ def test_a_mistake_in_a_server_is_one_error(tmp_path, fields, code):
     ],
 )
 def test_a_warning_does_not_stop_a_revision(tmp_path, declared, code):
-    built = build(tmp_path, {"s.yaml": declared, "w.html": PAGE, "big.html": "x" * 2**20 + "x"})
+    built = build(tmp_path, {"s.yaml": declared, "w.html": PAGE, "big.html": PAGE + "x" * 2**20})
     assert [(d.severity, d.code) for d in built.diagnostics] == [("warning", code)]
     assert built.snapshot
 

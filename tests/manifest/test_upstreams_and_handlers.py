@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.repo import build, found, server, shop
+from tests.support.repo import PAGE, build, found, server, shop
 
 HEAD = "kind: Server\nname: shop\n"
 UPSTREAM = HEAD + "upstreams:\n  - id: u\n    expose: a\n"
@@ -53,7 +53,7 @@ def test_a_handler_s_folder_is_all_but_what_is_hidden_ignored_or_served_otherwis
         "page.html": "<p>",
     }
     others = dict.fromkeys(
-        ["w.html", ".env", ".venv/a.py", "node_modules/a.js", "lib/__pycache__/a.pyc", "tests/a.py"], "<p>"
+        ["w.html", ".env", ".venv/a.py", "node_modules/a.js", "lib/__pycache__/a.pyc", "tests/a.py"], PAGE
     )
     write_to = tmp_path / "root"
     write_to.mkdir()

@@ -79,7 +79,8 @@ def test_only_template_fields_are_filled(tmp_path):
     schema = {"type": "object", "properties": {"a": {"$ref": "#/$defs/a"}}, "$defs": {"a": {"pattern": "^a$"}}}
     declared = tool("a", description="${X} $${Y}", outputSchema=schema, meta={"k": "${var.X}"}, ui={"entry": "w.html"})
     served = shop(
-        tmp_path, {"s.yaml": f"# ${{X}}\n{json.dumps(server(declared))}", "w.html": "<script>`${x}`</script>"}
+        tmp_path,
+        {"s.yaml": f"# ${{X}}\n{json.dumps(server(declared))}", "w.html": "<script>`${x} ui/initialize`</script>"},
     )
     listing = served.tools["a"].listing
     assert (listing["description"], listing["outputSchema"], listing["_meta"]["k"]) == (
@@ -87,7 +88,7 @@ def test_only_template_fields_are_filled(tmp_path):
         schema,
         "${var.X}",
     )
-    assert served.listed("resources")[0].content == "<script>`${x}`</script>"
+    assert served.listed("resources")[0].content == "<script>`${x} ui/initialize`</script>"
 
 
 BOMB = "x-0: &a0 [x, x, x, x, x, x, x, x, x, x]\n" + "".join(

@@ -124,6 +124,7 @@ OF_A_SERVER = [
         ["scope-dropped", "visible-to-model", "tool-added"],
     ),
     ({"name": "a"}, {"name": "b", "public": True}, ["server-removed", "server-public", "server-added"]),
+    ({"assets": "a.md"}, {"assets": "v.html"}, ["assets-widened", "asset-removed", "asset-added"]),
 ]
 
 

@@ -11,7 +11,7 @@ def edition(number, *, broken=False, padding=""):
     return {
         "s.yaml": server(tool("main", title=str(number), ui={"entry": "w.html"})),
         "extra.yaml": extra | ({"oops": 1} if broken else {}),
-        "w.html": f"<!doctype html><p>edition {number}</p>{padding}",
+        "w.html": f"<!doctype html><p>edition {number}</p><script>'ui/initialize'</script>{padding}",
     }
 
 

@@ -91,7 +91,7 @@ class Runner:
             case Returns(value):
                 return fill({"result": value}, call.lookup).get("result", "")
             case _:
-                raise ToolError("This tool has no backend here.")
+                raise ToolError("This tool runs only in RaisinDB. Declare an upstream with id raisindb.")
 
     async def _forward(self, server: Server, tool: Tool, forward: Forward, arguments: Json, client: Client) -> Json:
         """The schemas that git gives are checked here. The upstream checks its own."""

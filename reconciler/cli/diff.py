@@ -55,6 +55,8 @@ def diff(
         raise UserError("--base and --live are two things to compare with; give one")
     if bearer_file and live is None:
         raise UserError("--bearer-file is the token for --live; give both, or neither")
+    if screenshots and screenshots.is_file():
+        raise UserError(f"--screenshots {screenshots} is a file; give a folder")
     builder = once.builder(var, allow_empty=allow_empty)
     with once.opened(source, ref, path, git_timeout) as opened:
         if live is None:

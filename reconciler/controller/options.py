@@ -92,7 +92,7 @@ class Options:
         settings = replace(self.settings(), has_secret=secrets.has, allow_exec=self.allow_exec, supplied=supplied)
         return Service(
             source=source,
-            builder=Builder(replace(settings, has_origin=has_origin)),
+            builder=Builder(replace(settings, has_origin=has_origin, is_preview=self.is_dev)),
             memory=memory,
             interval=duration("--interval", self.interval),
             webhook_secret_file=self.webhook_secret_file,

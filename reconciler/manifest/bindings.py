@@ -166,8 +166,14 @@ def _conflicts(given: Mapping[str, _Given], sources: Sequence[str]) -> Iterator[
             yield Problem(given[name].site, "conflicting-fields", message)
     if first == "remote_dom" and (embed := given.get("embed")) and not embed.value:
         yield Problem(embed.site, "conflicting-fields", "remote DOM reaches its hosts only when embedded; remove this")
+    script = given[first].value.script if first == "remote_dom" else ""
+    if re.fullmatch(r"[\w./-]+\.(tsx?|jsx)", script):
+        yield Problem(given[first].site.at("script"), "bad-value", "a host runs JavaScript; build this, and name that")
+    if "workspace" in given and first != "entry" and not _SCRIPT_FILE.fullmatch(script):
+        yield Problem(given["workspace"].site, "no-effect", "this widget has no file; remove workspace", "warning")
     if mode := given.get("mode"):
-        remedy = "html is the default; remove it" if mode.value == "html" else "uri-list means baseHref: true; say that"
+        is_a_base = mode.value == "uri-list" and first == "entry"
+        remedy = "uri-list means baseHref: true; say that" if is_a_base else "does nothing here; remove it"
         yield Problem(mode.site, "deprecated-field", f"mode is deprecated, and {remedy}", "warning")
     if meta := given.get("meta"):
         yield from reserved(meta.value, meta.site, _POLICY)
@@ -176,7 +182,7 @@ def _conflicts(given: Mapping[str, _Given], sources: Sequence[str]) -> Iterator[
 def resolve_url(binding: Binding, variables: Mapping[str, str], problems: list[Problem]) -> tuple[str, str]:
     """The page and its origin. A var that has no value stands as written."""
     url = str(template.bind(binding.url, variables))
-    if match := _URL.fullmatch(url):
+    if (match := _URL.fullmatch(url)) and int((match[6] or ":0")[1:]) < 2**16:
         return url, match["origin"].lower()
     if template.vars_are_set(binding.url or "", variables):
         message = "this is not a page to frame; write an http or https URL, with no spaces and no password"

@@ -18,7 +18,7 @@ from reconciler.model.observed import Observed
 from reconciler.model.template import reach
 from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, digest
-from reconciler.widgets.inject import injected
+from reconciler.widgets.inject import RUNTIMES, as_committed, head, injected, prepended
 from reconciler.widgets.listings import as_pinned, named_widget
 from reconciler.widgets.origin import html_without_origin, meta_without_origin
 
@@ -150,14 +150,19 @@ class _Pinner:
             return {}
         html, origin = html_without_origin(read.content)
         listing = self._listed.get(uri, {})
-        if injected(html).base:  # Its assets stay where they are.
+        base, helper, *_ = injected(html)
+        if runtime := RUNTIMES.get(helper or ""):
+            html = prepended(as_committed(html), head(base, None))
+        if base:
             origin = None
+            self.warnings.append(f"{uri} still loads its assets from that server; commit them, and use baseHref")
         meta = dict(meta_without_origin(listing.get("_meta", {}) | read.meta, origin or ""))
         policy = dict(ui) if isinstance(ui := meta.pop("ui", None), dict) else {}
         own_uri = re.split("[?#]", uri)[0]
         permissions = self._known(uri, "permission", policy.pop("permissions", None), models.Permissions)
         binding = {
             "entry": self._save(uri, html),
+            "runtime": runtime,
             "uri": re.fullmatch(r"ui://[^\s/]\S*", own_uri) and own_uri,
             "name": " ".join(listing.get("name", "").split()),
             "description": listing.get("description"),

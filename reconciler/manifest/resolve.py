@@ -33,6 +33,8 @@ class Settings:
     supplied: frozenset[str] = frozenset()
     """The ids of the upstreams that the embedding program has."""
     has_origin: bool = True
+    is_preview: bool = False
+    """Then a tool that only RaisinDB can run is listed too, so that its widget can be shown."""
 
 
 @dataclass(eq=False)
@@ -61,7 +63,9 @@ def _resolve(server: DesiredServer, desired: Desired, settings: Settings, memo: 
         code = {path: desired.code[posixpath.dirname(path)] for path, _ in group.handlers}
         claims = Claims(name, variables, pages, assets if pages else NO_ASSETS)
         group_key = (_group, group, values, claims.assets, *pages.items(), *code.values())
-        groups.append(memo.get(group_key, _group, group, claims, code, settings.has_secret is not None))
+        groups.append(
+            memo.get(group_key, _group, group, claims, code, bool(settings.has_secret) and not settings.is_preview)
+        )
         report.add_diagnostic(*groups[-1].claims.warnings)
         report.add(*(_lost_base(site, assets) for site in group.based if not (settings.has_origin and assets.globs)))
     resources = [

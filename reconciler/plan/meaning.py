@@ -12,12 +12,11 @@ from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool, Widg
 from reconciler.model.template import Ref, Template, parts_of
 from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, canonical, map_leaves
-from reconciler.widgets.inject import injected
+from reconciler.widgets.inject import RUNTIMES, injected
 from reconciler.widgets.listings import FLAT_URI_KEY, with_ui
 
 Part = Server | Upstream | Item | Asset
 
-_RUNTIMES = {"view": True, "mcp-ui": "mcp-ui"}
 _SETS = frozenset({"required", "enum", "type"})
 _REF_BY_POSITION = re.compile(rf"/({'|'.join(COMBINATORS)})/\d")
 
@@ -67,7 +66,7 @@ def _delivery(item: Item) -> Json:
     """The fields of `ui` that no listing shows."""
     if isinstance(item, Widget):
         base, helper, *_ = injected(item.content)
-        return _present({"baseHref": base, "runtime": _RUNTIMES.get(helper or "")})
+        return _present({"baseHref": base, "runtime": RUNTIMES.get(helper or "")})
     return {"embed": True} if isinstance(item, Tool) and item.embeds else {}
 
 

@@ -15,14 +15,14 @@ from reconciler.model.assets import Assets
 from reconciler.model.errors import UserError
 from reconciler.model.results import examples_of
 from reconciler.model.snapshot import Server, Tool, Widget
-from reconciler.model.values import Json
+from reconciler.model.values import Json, suggest
 from reconciler.widgets.origin import Location, html_with_origin, listing_with_origin
 from reconciler.widgets.sandbox import MONITOR, TYPES, View, preview_files
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser, Error, Page, Route
 
-HOST, SANDBOX, SERVER = (f"https://{name}.invalid" for name in ("host", "sandbox", "server"))
+HOST, SANDBOX, SERVER = (f"https://{name}.check.invalid" for name in ("host", "sandbox", "server"))
 
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 _OFFLINE = (
@@ -55,10 +55,11 @@ class Sight:
     """As the monitor and the host report them. A widget can forge one."""
     is_greeted: bool = False
     hangs: bool = False
-    text: str = ""
+    texts: Sequence[str] = ()
     is_blank: bool = False
     offline: set[str] = field(default_factory=set)
     """The origins that it may use, and needed."""
+    lacks_a_script: bool = False
     unanswered: set[str] = field(default_factory=set)
     picture: bytes | None = None
 
@@ -105,6 +106,7 @@ class _Showing:
         self._with_picture = with_picture
         self._sight = Sight()
         self._thrown: list[Json] = []
+        self._refused: list[str] = []
         location = Location(SERVER)
         ui = listing_with_origin(scene.widget, location)["_meta"]["ui"]
         self._view = View.of(html_with_origin(scene.widget.content, location), ui)
@@ -138,7 +140,7 @@ class _Showing:
         patience = "(ms) => Promise.race([shown.then(() => true), new Promise((end) => setTimeout(end, ms, false))])"
         sight.is_greeted = await page.evaluate(patience, limits.HANDSHAKE_SECONDS * 1000)
         seen = await page.frames[1].evaluate(preview_files()["inspect.js"].decode(), _STILLNESS)
-        sight.text, sight.is_blank = str(seen["text"]), bool(seen["isBlank"])
+        sight.texts, sight.is_blank = [*map(str, seen["texts"])], bool(seen["isBlank"])
         if self._with_picture:
             sight.picture = await page.locator("iframe").screenshot(animations="disabled")
         flaws, unanswered = await page.evaluate("[flaws, unanswered]")
@@ -147,6 +149,7 @@ class _Showing:
         is_muted = any(flaw.get("message") == _MUTED for flaw in flaws)
         told = {(flaw.get("url"), flaw.get("line")) for flaw in flaws}
         sight.flaws = [flaw for flaw in flaws if flaw.get("message") != _MUTED]
+        sight.flaws += ({"code": "bad-message", "message": message} for message in self._refused)
         for flaw in self._thrown:
             if (flaw["url"], flaw["line"]) not in told and (
                 str(flaw["url"]).startswith(SERVER) or (is_muted and not flaw["url"])
@@ -162,7 +165,14 @@ class _Showing:
         """The result of the example with these arguments, or else of the first."""
         if method != "tools/call":
             return None
-        if (tool := self._scene.server.tools.get(params["name"])) is None:
+        server, name = self._scene.server, params["name"]
+        if (tool := server.tools.get(name)) is None:
+            if not any(upstream.expose for upstream in server.upstreams.values()):
+                remedy = suggest(name, server.tools, "add it, or correct the name")
+                self._refused.append(f"it calls {name!r}, and the server has no such tool; {remedy}")
+            return None
+        if mismatch := tool.input_validator.mismatch(params.get("arguments", {})):
+            self._refused.append(f"its arguments for {name} do not fit the inputSchema ({mismatch})")
             return None
         examples = [each for each in examples_of(tool) if each["result"]]
         exact = [each for each in examples if each["arguments"] == params.get("arguments", {})]
@@ -185,6 +195,7 @@ class _Showing:
         else:
             if route.request.resource_type in _NEEDED_TO_RUN:
                 self._sight.offline.add(origin)
+                self._sight.lacks_a_script |= route.request.resource_type == "script"
             await route.abort()
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -11,11 +12,13 @@ from reconciler.model import limits
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.results import examples_of
 from reconciler.model.snapshot import Server, Snapshot, unversioned
-from reconciler.model.values import canonical, clipped
+from reconciler.model.values import Json, canonical, clipped
 from reconciler.plan.findings import quoted, some
 from reconciler.review.browser import SANDBOX, SERVER, Scene, Sight, asset_path, look_at
 
-_MISTAKES = re.compile(r"\bundefined\b|\bNaN(?![a-z]{4})|\[object Object\]")
+_MISTAKES = re.compile(r"\bundefined\b|(?<![A-Za-z])NaN|\[object Object\]")
+_WITHOUT_A_NETWORK = re.compile(r"Failed to fetch|Network ?Error|Failed to load|\[object \w*Event\]", re.IGNORECASE)
+_WITHOUT_A_SCRIPT = re.compile(f"{_WITHOUT_A_NETWORK.pattern}|ReferenceError", re.IGNORECASE)
 _EXCERPT = 30
 _LONGEST = 300
 
@@ -61,19 +64,30 @@ def flaws_in(scene: Scene, sight: Sight) -> list[Flaw]:
     flaws = list(dict.fromkeys(_reported(scene, sight)))
     if "${var." in canonical(scene.widget.ui("csp")):  # Whatever it lacks may follow from that.
         return [flaw for flaw in flaws if flaw.code == "bad-message"]
-    if sight.offline:
+    if sight.lacks_a_script and not sight.is_greeted:
         return [flaw for flaw in flaws if flaw.code in ("csp-violation", "bad-message")]
+    if sight.offline:
+        excused = _WITHOUT_A_SCRIPT if sight.lacks_a_script else _WITHOUT_A_NETWORK
+        flaws = [flaw for flaw in flaws if flaw.code != "script-error" or not excused.search(flaw.message)]
     if not sight.is_greeted:
         message = f"it did not finish the handshake within {limits.HANDSHAKE_SECONDS} s, so a host gives it no result"
         return [*flaws, Flaw("no-handshake", message)]
     if scene.example and scene.example["result"]:
-        data = json.dumps(scene.example, ensure_ascii=False)
-        if sight.is_blank:
-            flaws.append(Flaw("blank-view", "it shows nothing"))
-        if wrong := next((each for each in _MISTAKES.finditer(sight.text) if each[0] not in data), None):
-            excerpt = sight.text[max(wrong.start() - _EXCERPT, 0) : wrong.end() + _EXCERPT]
-            flaws.append(Flaw("bad-text", f"it shows {wrong[0]} (in {excerpt!r}); does it read the result's shape?"))
+        flaws += [Flaw("blank-view", "it shows nothing")] * (sight.is_blank and not sight.offline)
+        flaws += islice(_mistakes(sight.texts, scene.example, scene.widget.content), 1)
     return flaws
+
+
+def _mistakes(texts: Sequence[str], example: Json, html: str) -> Iterator[Flaw]:
+    """Not a word that its data holds, nor a sentence that is written in its page."""
+    data = json.dumps([example["arguments"], example["result"]], ensure_ascii=False)
+    meant = set(re.findall(rf'(?<![\w+/])(?:{_MISTAKES.pattern})(?![\w+/]|":)', data))
+    for index, text in enumerate(texts):
+        wrong = next((word for word in _MISTAKES.findall(text) if word not in meant), None)
+        if wrong and not (len(text) > len(wrong) + _EXCERPT // 3 and text in html):
+            around = " ".join(" ".join(texts[max(index - 1, 0) : index + 2]).split())
+            excerpt = around[max((at := around.find(wrong)) - _EXCERPT, 0) : at + len(wrong) + _EXCERPT]
+            yield Flaw("bad-text", f"it shows {wrong} (in {excerpt!r}); does it read the result's shape?")
 
 
 def notes_on(scene: Scene, sight: Sight) -> Iterator[str]:

@@ -11,7 +11,7 @@ from reconciler.model.values import as_text, printable
 from reconciler.plan.findings import quoted
 from reconciler.review.unknowns import of_server
 
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#!$@]|^[-+=]|(?<=^\d)[.)]|(?<=^\d\d)[.)]|:(?=//)")
+_MARKUP = re.compile(r"[\\`*_\[\]<>&~#!$@]|^[-+=]|(?<=\d)[.)](?= |$)|(?<=www)\.|:(?=\S)")
 
 
 def as_readme(server: Server) -> str:
@@ -87,7 +87,7 @@ def _type(schema: Any) -> str:
 
 def _table(heads: tuple[str, ...], rows: list[Any]) -> str:
     """A bar ends a cell even in a code span."""
-    cells = ([re.sub(r"(?<!\\)\|", r"\|", cell) for cell in row] for row in (heads, ["---"] * len(heads), *rows))
+    cells = ([cell.replace("|", r"\|") for cell in row] for row in (heads, ["---"] * len(heads), *rows))
     return "\n".join(f"| {' | '.join(row)} |" for row in cells)
 
 

@@ -6,6 +6,8 @@ from importlib.resources import files
 from typing import Literal, NamedTuple
 
 Helper = Literal["view", "mcp-ui", "url", "remote-dom", "embedded-view"]
+RUNTIMES = {"view": True, "mcp-ui": "mcp-ui"}
+"""The `runtime` that asks for each."""
 
 # All that may come before a page's first script without changing how it is parsed.
 _TAG_REST = r"""(?=[\s>])(?:"[^"]*+"|'[^']*+'|[^>"'])*+>"""
@@ -18,7 +20,7 @@ _INJECTED = re.compile(rf'(?:{BASE_START}([^"]*)">)?(?:<script data-reconciler="
 # The files of runtime/ that each is made of, and the line that starts it.
 _HELPERS: dict[Helper, tuple[str, str]] = {
     "view": ("apps-host view", "window.mcp = view(appsHost).mcp;"),
-    "mcp-ui": ("apps-host view bridge", "bridgeThisPage(view(appsHost));"),
+    "mcp-ui": ("apps-host view bridge", "bridgeThisPage(view(appsHost, { isThemed: false }));"),
     "url": ("apps-host view bridge framed", "bridgeTheFrame();"),
     "remote-dom": ("apps-host view bridge elements", "defineElements();\nbridgeThisPage(view(appsHost));"),
     "embedded-view": ("mcp-ui-host view", "window.mcp = view(mcpUiHost).mcp;"),

@@ -56,6 +56,9 @@ class Lint:
         for at in facts.viewport_heights[:1]:
             message = "a host fits the frame to the page, so 100vh never shrinks, and may grow without end; remove it"
             yield _warning(path, at, "viewport-height", message)
+        for at in [each.at for each in facts.references if each.use == "font"][:1]:
+            message = "a host will block a font in a data: URL; use a system font, or serve this one as an asset"
+            yield _warning(path, at, "blocked-origin", message)
         blocked = set()
         for use, url, at in self._references(facts):
             if origin := _ORIGIN.match(url):

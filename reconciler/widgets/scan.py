@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from html.parser import HTMLParser
 from typing import Literal, NamedTuple
 
-Use = Literal["script", "style", "media", "connect", "frame", "base"]
+Use = Literal["script", "style", "media", "font", "connect", "frame", "base"]
 Position = tuple[int, int]
 
 _ATTRIBUTES: dict[tuple[str, str], Use] = {
@@ -21,14 +21,17 @@ _RELATIONS: dict[str, Use] = {"stylesheet": "style", "modulepreload": "script", 
 _SCRIPT_TYPES = ("", "module", "text/javascript", "application/javascript")
 # What is matched and has no group is passed over: a comment, or inline data that may quote anything.
 _IN_CSS = re.compile(
-    r"""/\*.*?(?:\*/|\Z)|url\(\s*+(?:"data:[^"]*+|'data:[^']*+)"""
+    r"""/\*.*?(?:\*/|\Z)|url\(\s*+["']?(?P<font>data:(?:font/|application/(?:x-)?font))"""
+    r"""|url\(\s*+(?:"data:[^"]*+|'data:[^']*+)"""
     r"""|@import\s*+(?:url\(\s*+)?["']?(?P<style>[^"')\s;]++)|url\(\s*+["']?(?P<media>[^"')\s]++)"""
     r"|(?P<viewport>(?<![\w-])(?:min-)?(?:height|block-size)\s*+:\s*+(?:calc\(\s*+)?100[dsl]?vh)",
     re.DOTALL | re.IGNORECASE,
 )
 _IN_SCRIPT = re.compile(
-    r"""^[ \t]*+(?://.*+|import\s(?:[^"'\n]{0,200}?\sfrom\s)?["'](?P<script>(?:https?:|\.{0,2})/[^"'\s]++))"""
-    r"""|\b(?:fetch|WebSocket|EventSource)\(\s*+["'`](?P<connect>(?:http|ws)s?://[\w.:-]++)(?=["'`/?])""",
+    r"(?<![^\s;])(?://\s.*+|//(?!\S*+[\"'`]).*+|/\*(?s:.*?)(?:\*/|\Z))|^[ \t]*+//.*+"
+    r"""|(?<![\w$.'"`])import(?:\s*+\(|[\w$\s{},*]{0,2000}?from)?\s*+["'](?P<script>(?:https?:|\.{0,2})/[^"'\s]++)"""
+    r"""|\b(?:fetch|WebSocket|EventSource)\(\s*+["'`]"""
+    r"""(?P<connect>(?:http|ws)s?://[\w.:-]++(?=["'`/?])|[\w./-]+\.\w++(?=["'`]\s*+[,)]))""",
     re.MULTILINE,
 )
 _IN_IMPORT_MAP = re.compile(r':\s*+"(?P<script>https?://[^"]++)"')
@@ -66,6 +69,8 @@ def of_css(css: str) -> Facts:
 
 
 class _Scanner(HTMLParser):
+    CDATA_CONTENT_ELEMENTS = (*HTMLParser.CDATA_CONTENT_ELEMENTS, "noscript")  # type: ignore[misc]
+
     def __init__(self, facts: Facts) -> None:
         super().__init__()
         self.facts = facts

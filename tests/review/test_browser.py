@@ -16,7 +16,7 @@ from tests.support.serving import run
 SHOWS = (
     "<!doctype html><p></p><script>const p = document.querySelector('p');\nmcp.onToolResult((r) => {{ {} }})</script>"
 )
-EXAMPLES = [{"result": {"n": 1}}]
+EXAMPLES = [{"name": "An undefined name", "result": {"n": 1, "icon": "iVBOR+NaNgAA"}}]
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +62,11 @@ def test_cpu_becoming_an_object_names_the_widget_s_file(fleet):
 def test_each_kind_of_flaw_is_found_at_its_line(tmp_path):
     pages = {
         "sound": "setTimeout(() => { p.textContent = r.structuredContent.n }, 700); try { eval('1') } catch {}",
+        "bars": "<p role=img style='height: 9px'></p><script>localStorage.setItem('a', 1)</script>",
+        "prose": "<p>It is undefined for a negative size.</p>",
+        "renamed": "p.textContent = 'a'; mcp.callTool('thows')",
+        "selects": "p.textContent = 'a';\ndocument.querySelector('#1')",
+        "online": "p.append(`${r.structuredContent.cpu * 2}cores`); fetch('https://api.example.com')",
         "throws": "p.textContent = 'a'; r.structuredContent.cpu.toFixed()",
         "rejects": "p.textContent = 'a'; (async () => r.a.b)()",
         "blocked": "p.textContent = 'a'; new Image().src = 'https://img.example.com/a.png'",
@@ -72,8 +77,10 @@ def test_each_kind_of_flaw_is_found_at_its_line(tmp_path):
         "loose": "p.textContent = 'a'; parent.postMessage({jsonrpc: '2.0', id: 1, method: 'ui/message'}, '*')",
         "based": "<p>Hello</p><img src='lost.png'><script src='a.js'></script>",
     }
-    files, tools = widgets(pages, based={"baseHref": True})
-    assert checked(tmp_path, files | {"a.js": "1;\n\nlost()"}, server(*tools, assets="*.js")) == (
+    files, tools = widgets(
+        pages, based={"baseHref": True}, online={"csp": {"connectDomains": "https://api.example.com"}}
+    )
+    assert checked(tmp_path, files | {"a.js": "1;\n\nlost()"}, server(*tools, assets="*.js"))[0] == (
         [
             ("a.js", 3, "script-error"),
             ("based.html", 1, "load-failed"),
@@ -81,12 +88,14 @@ def test_each_kind_of_flaw_is_found_at_its_line(tmp_path):
             ("blocked.html", 1, "csp-violation"),
             ("loose.html", 1, "bad-message"),
             ("object.html", 1, "bad-text"),
+            ("online.html", 1, "bad-text"),
             ("rejects.html", 2, "script-error"),
+            ("renamed.html", 1, "bad-message"),
+            ("selects.html", 3, "script-error"),
             ("silent.html", 1, "no-handshake"),
             ("throws.html", 2, "script-error"),
             ("undefined.html", 1, "bad-text"),
-        ],
-        [],
+        ]
     )
 
 

@@ -234,3 +234,12 @@ def test_each_usual_mistake_with_vite_says_what_to_do(repo):
     repo.git("rm", "-r", "--cached", "app/dist")
     assert re.search(r"warning\[git-ignored\].* take it out of .gitignore", said("app/dist/index.html"))
     assert re.search(r"error\[missing-file\].*\.gitignore", said("app/dist/index.html", "--ref", "HEAD"))
+
+
+def test_import_takes_the_helper_out_again_and_says_that_assets_stay_behind(tmp_path, serve):
+    bound = tool("a", ui={"entry": "w/w.html", "baseHref": True, "runtime": True})
+    write(tmp_path / "from", {"s.yaml": server(bound, assets="w"), "w/w.html": "<p>a", "w/a.js": "1"})
+    result = run("import", serve(tmp_path / "from").url(), "--name", "shop", "--into", tmp_path / "to")
+    assert "still loads its assets" in result.stdout + result.stderr
+    assert re.fullmatch(r"<base [^>]+><p>a", (tmp_path / "to/widgets/shop/w.html").read_text())
+    assert "window.mcp =" in build(tmp_path / "to").snapshot.servers["shop"].listed("resources")[0].content

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from tests.support.clients import post
 from tests.support.outside import npm_server
-from tests.support.repo import server, tool, write
+from tests.support.repo import CASES, server, tool, write
 from tests.support.serving import run
 
 PAGE = """<!doctype html><h1>one</h1><p></p><script>
@@ -153,3 +153,10 @@ def test_the_npm_examples_work_in_it(tmp_path, serve, page):
         page.get_by_role("button", name="Call the tool").click()
         expect(frame.locator(selector)).to_contain_text(re.compile(text))
         expect(page.locator("#flaws")).to_be_hidden()
+
+
+def test_a_function_that_only_raisindb_can_run_is_previewed(serve, page):
+    page.goto(serve(CASES / "raisin-package", verb="dev").base)
+    expect(page.frame_locator("iframe").locator("p")).to_have_text("Waiting for stock.")
+    page.get_by_role("button", name="Call the tool").click()
+    expect(page.locator("#text")).to_contain_text(re.compile("only in RaisinDB|Invalid arguments"))

@@ -160,6 +160,9 @@ def test_a_tool_s_own_page_replaces_the_shared_one_and_a_script_may_be_inline(tm
         ({"remoteDom": {"script": "lost.js"}}, "missing-file"),
         ({"remoteDom": {"script": "a()", "framework": "vue"}}, "bad-value"),
         ({"entry": "w.html", "runtime": "mcpui"}, "bad-value"),
+        ({"remoteDom": {"script": "a.ts"}}, "bad-value"),
+        ({"url": "https://example.com:99999/"}, "bad-url"),
+        ({"url": "https://example.com", "workspace": "a"}, "no-effect"),
         ({"embed": True}, "missing-field"),
     ],
 )

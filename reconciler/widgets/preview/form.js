@@ -17,19 +17,22 @@ export function form(container, schema, values) {
   return () => (isPlain ? Object.fromEntries(fields.map(({ name, read }) => [name, read()])) : fields[0].read() ?? {});
 }
 
-function field(name, schema, value, isRequired) {
+function field(name, declared, value, isRequired) {
+  const others = declared.anyOf?.filter(({ type }) => type !== "null") ?? [];
+  const schema = others.length === 1 ? { ...declared, ...others[0] } : declared;
   const choices = schema.enum ?? (schema.type === "boolean" ? [true, false] : null);
-  const isText = schema.type === "string" && !choices;
-  const written = (each) => (each === undefined ? "" : isText ? each : JSON.stringify(each));
+  const isText = [schema.type].flat().includes("string") && !choices && value !== null;
+  const written = (each) => (each === undefined ? "" : isText ? each ?? "" : JSON.stringify(each));
   const options = choices?.map((each) => new Option(typeof each === "string" ? each : written(each), written(each)));
   const input = options
     ? make("select", {}, new Option(""), ...options)
-    : make(isText || ["number", "integer"].includes(schema.type) ? "input" : "textarea", { spellcheck: false });
+    : make((isText && !String(value).includes("\n")) || ["number", "integer"].includes(schema.type) ? "input" : "textarea", { spellcheck: false });
   Object.assign(input, { name, value: written(value), placeholder: written(schema.default), title: schema.description ?? "" });
 
   function read() {
     try {
-      return input.value === "" ? undefined : isText ? input.value : JSON.parse(input.value);
+      if (input.value === "") return isText && value === "" ? "" : undefined;
+      return isText ? input.value : JSON.parse(input.value);
     } catch {
       throw new Error(`${name}: ${input.value} is not ${schema.type ? `a JSON ${schema.type}` : "JSON"}.`);
     }

@@ -8,10 +8,18 @@ const PALETTE = {
   "--color-border-primary": ["#d9dde3", "#363e4a"],
 };
 const MOST_HEIGHT = 2000;
+const OPTIONAL = ["ui/download-file", "ui/set-view-state", "ui/notifications/request-teardown"];
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 const isText = (value) => typeof value === "string";
-const isBlock = (block) => (block?.type === "text" ? isText(block.text) : isText(block?.type));
+const BLOCKS = new Map(Object.entries({
+  text: (block) => [block.text],
+  image: (block) => [block.data, block.mimeType],
+  audio: (block) => [block.data, block.mimeType],
+  resource_link: (block) => [block.uri, block.name],
+  resource: ({ resource }) => [resource?.uri, resource?.text ?? resource?.blob],
+}));
+const isBlock = (block) => BLOCKS.get(block?.type)?.(block).every(isText);
 const areBlocks = (value) => Array.isArray(value) && value.every(isBlock);
 const optional = (value, check) => value === undefined || check(value);
 
@@ -26,8 +34,9 @@ const SHAPES = new Map(Object.entries({
     (p) => optional(p.content, areBlocks) && optional(p.structuredContent, isObject),
     "an array of blocks as content, or an object as structuredContent",
   ],
-  "ui/open-link": [(p) => /^https?:\/\//i.test(p.url), "an http or https url"],
-  "ui/notifications/size-changed": [(p) => optional(p.height, Number.isFinite), "a number as height"],
+  "ui/open-link": [(p) => isText(p.url), "a url"],
+  "ui/request-display-mode": [(p) => ["inline", "fullscreen", "pip"].includes(p.mode), "a mode: inline, fullscreen or pip"],
+  "ui/notifications/size-changed": [(p) => [p.width, p.height].every((n) => optional(n, Number.isFinite)), "numbers"],
   "tools/call": [(p) => isText(p.name) && optional(p.arguments, isObject), "a name, and an object as arguments"],
 }));
 
@@ -83,6 +92,7 @@ export function mount(container, { view, tool, tools, theme, forward, log }) {
       case "tools/list": case "resources/list": case "resources/templates/list": case "resources/read":
         return forward(method, params);
       default:
+        if (method.startsWith("ui/") && !OPTIONAL.includes(method)) complain(`MCP Apps has no ${method}`);
         throw Object.assign(new Error("Method not found"), { code: -32601 });
     }
   }

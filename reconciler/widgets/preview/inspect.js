@@ -1,6 +1,6 @@
 // Run in a widget's frame. Waits until it has stood still, then says what a person would see there.
 async ({ quietMs, mostMs }) => {
-  const PICTURES = "img, svg, canvas, video, iframe, input, button, select, textarea, progress, meter";
+  const PICTURES = "img, svg, canvas, video, iframe, input, button, select, textarea, progress, meter, [role=img]";
 
   function look() {
     const seen = { texts: [], hasPicture: false };
@@ -11,14 +11,17 @@ async ({ quietMs, mostMs }) => {
         if (style.display === "none" || style.opacity === "0" || style.visibility === "hidden") return;
         if (node.matches("script, style, noscript, input[type=hidden]")) return;
         if (node.matches("input, textarea")) seen.texts.push(node.value);
-        if (node.matches(PICTURES) && node.getBoundingClientRect().height > 0) seen.hasPicture = true;
+        const isPainted = style.backgroundImage !== "none" || style.backgroundColor !== "rgba(0, 0, 0, 0)";
+        const isShape = node.matches(PICTURES) || (isPainted && node !== document.body && !node.firstElementChild);
+        if (node.matches("img[src]") || (isShape && node.getBoundingClientRect().height > 0)) seen.hasPicture = true;
+        for (const side of ["::before", "::after"]) seen.texts.push(getComputedStyle(node, side).content.match(/^"(.*)"$/)?.[1] ?? "");
         if (node.shadowRoot) visit(node.shadowRoot);
       }
       node.childNodes.forEach(visit);
     };
     if (document.body) visit(document.body);
-    const text = seen.texts.join(" ").replace(/\s+/g, " ").trim();
-    return { text, isBlank: !text && !seen.hasPicture };
+    const texts = seen.texts.map((text) => text.trim()).filter(Boolean);
+    return { texts, isBlank: !texts.length && !seen.hasPicture };
   }
 
   const deadline = performance.now() + mostMs;
@@ -26,7 +29,7 @@ async ({ quietMs, mostMs }) => {
   while (performance.now() < deadline && (last.isBlank || performance.now() - since < quietMs)) {
     await new Promise((resolve) => setTimeout(resolve, 50));
     const now = look();
-    if (now.text !== last.text || now.isBlank !== last.isBlank) [last, since] = [now, performance.now()];
+    if (JSON.stringify(now) !== JSON.stringify(last)) [last, since] = [now, performance.now()];
   }
   return last;
 }

@@ -9,23 +9,28 @@
     host.postMessage({ flaw: { code, message: String(message), url: isHere ? null : url, line: own || 1 } }, "*");
   }
 
+  // At the first frame that is not in the injected helper.
+  function thrown(prefix, error, ...otherwise) {
+    const frames = [...String(error?.stack).matchAll(/(https?:\/\/\S+?):(\d+):\d+/g)].map(([, url, line]) => [url, Number(line)]);
+    const own = frames.find(([url, line]) => url !== location.href || line <= start || line > start + shift);
+    report("script-error", `${prefix} ${error?.message ? `${error.name}: ${error.message}` : error}`, ...own ?? otherwise);
+  }
+
   addEventListener("error", (event) => {
-    if (event instanceof ErrorEvent) {
-      // A browser's way to say that layout needs another frame, and no fault of the page's.
-      if (!event.message.startsWith("ResizeObserver loop")) report("script-error", event.message, event.filename, event.lineno);
-    } else if (event.target.getAttribute?.("src") || event.target.getAttribute?.("href")) {
-      report("load-failed", event.target.src ?? event.target.href);
-    }
+    const { error, message, filename, lineno, target } = event;
+    if (error) thrown("Uncaught", error, filename, lineno);
+    // This one is a browser's way to say that layout needs another frame, and no fault of the page's.
+    else if (message) message.startsWith("ResizeObserver loop") || report("script-error", message, filename, lineno);
+    else if (target.getAttribute?.("src") || target.getAttribute?.("href")) report("load-failed", target.src ?? target.href);
   }, true);
 
-  addEventListener("unhandledrejection", ({ reason }) => {
-    const frames = [...String(reason?.stack).matchAll(/(https?:\/\/\S+?):(\d+):\d+/g)];
-    const [, url, line] = frames.find(([, url, line]) => url !== location.href || line <= start || line > start + shift) ?? [];
-    report("script-error", `Uncaught (in promise) ${reason?.message ? `${reason.name}: ${reason.message}` : reason}`, url, Number(line));
-  });
+  addEventListener("unhandledrejection", ({ reason }) => thrown("Uncaught (in promise)", reason));
 
   addEventListener("securitypolicyviolation", ({ blockedURI, effectiveDirective, sourceFile, lineNumber }) => {
     // Libraries try eval to see if they may. One that needs it throws, and that is reported.
-    if (blockedURI !== "eval") report("csp-violation", `${effectiveDirective} blocked ${blockedURI}`, sourceFile, lineNumber);
+    if (blockedURI === "eval") return;
+    const remedy = blockedURI.includes("://") ? "add its origin to the widget's csp" : "no csp allows that";
+    const line = sourceFile === location.href && !/^(font|img)/.test(effectiveDirective) ? lineNumber : 1;
+    report("csp-violation", `${effectiveDirective} blocked ${blockedURI}; ${remedy}`, null, line);
   });
 })();

@@ -66,10 +66,12 @@ function refresh(isNewRevision) {
   const isSame = before && pathOf(before) === pathOf(next);
   describe();
   if (!isSame) return useExample(0);
-  if (json(before.tool.inputSchema) !== json(next.tool.inputSchema)) fill(shown.args);
+  const example = examples()[shown.example];
+  const args = example?.arguments ?? shown.args;
+  if (json([before.tool.inputSchema, shown.args]) !== json([next.tool.inputSchema, args])) fill(args);
   if (!isNewRevision && json(before.tool) === json(next.tool)) return;
   // A save must not run a tool again unless that is known to change nothing.
-  if (shown.example !== undefined) useExample(shown.example);
+  if (shown.example !== undefined) show({ args, result: example?.result, example: shown.example });
   else if (next.tool.annotations?.readOnlyHint || next.server.constant.includes(next.tool.name)) call(shown.args);
   else show(shown);
 }

@@ -1,5 +1,5 @@
 // A widget's side of the conversation with its host. `mcp` is what mcp.d.ts describes.
-function view(connect) {
+function view(connect, { isThemed = true } = {}) {
   const PULL_AFTER_MS = 1500;
   const root = document.documentElement;
   const [context, input, result] = [signal(), signal(), signal()];
@@ -11,7 +11,7 @@ function view(connect) {
   const host = connect((method, params) => {
     switch (method.replace("ui/notifications/", "")) {
       case "host-context-changed":
-        applyTheme(params);
+        if (isThemed) applyTheme(params);
         context.emit({ ...context.last, ...params });
         break;
       case "tool-input":

@@ -1,7 +1,7 @@
 # make run    serve and preview manifests/ as saved; with REF=HEAD, as committed. ARGS adds options.
 # make test   run the tests; ARGS goes to pytest
 # make lint   ruff, mypy and import-linter
-# make bench  time a one-file commit among 10,000 tools
+# make bench  measure us beside MCP Toolbox and FastMCP, and at each size
 # make picture  take the README's screenshot again
 # make soak   watch memory, descriptors, children and the cache over 1,000 commits
 # make faults put a running server through 500 seeded faults
@@ -23,8 +23,8 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
-	$(BIN)/python -m tests.benchmarks.commit $(ARGS)
+bench: .venv/.bench
+	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 soak: .venv/.dev
 	$(BIN)/python -m tests.benchmarks.soak $(ARGS)
@@ -45,6 +45,10 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	@touch $@ .venv/.run
+
+.venv/.bench: .venv/.dev
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	@touch $@
 
 # Without npm, the tests that need these packages are skipped and say why.
 tests/node/node_modules/.installed: tests/node/package.json

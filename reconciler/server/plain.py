@@ -1,0 +1,180 @@
+"""The short way for a plain stateless call or list of tools, at a fraction of what the SDK's transport costs.
+
+It comes after every access check, and uses the same `Catalog`. It refuses nothing itself: whatever is not exactly as
+usual goes to the SDK. tests/server/test_plain.py holds the two to equal replies.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import cast
+from weakref import WeakKeyDictionary
+
+import mcp_types as types
+from mcp.shared.exceptions import MCPError
+from mcp_types.methods import serialize_server_result, validate_client_request
+from mcp_types.version import LATEST_MODERN_VERSION
+from pydantic_core import from_json, to_json
+from starlette.requests import Request
+from starlette.types import Receive, Send
+
+from reconciler.backends.client import Client
+from reconciler.model.backend import Forward, Python
+from reconciler.model.caller import Caller
+from reconciler.model.snapshot import Item, Tool
+from reconciler.model.values import Json
+from reconciler.server.audit import Software
+from reconciler.server.catalog import UNCACHED
+from reconciler.server.protocol import McpServer, is_traced
+
+PING_SECONDS = 15.0
+
+_PATIENT_SECONDS = 0.05
+_LONGEST_ENVELOPE = 4096
+_OF_A_MESSAGE = {"jsonrpc", "id", "method", "params"}
+_PARAMS = {"tools/call": {"name", "arguments", "_meta"}, "tools/list": {"cursor", "_meta"}}
+_ENVELOPE = (types.PROTOCOL_VERSION_META_KEY, types.CLIENT_CAPABILITIES_META_KEY, types.CLIENT_INFO_META_KEY)
+_OF_META = {*_ENVELOPE, "progressToken"}
+_VERSION = LATEST_MODERN_VERSION.encode()
+_ACCEPTS = (b"application/json, text/event-stream", b"application/json,text/event-stream")
+_JSON = (b"content-type", b"application/json")
+_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_SIEVED = WeakKeyDictionary[Item, bytes]()
+
+
+async def answer(mcp: McpServer, request: Request, message: Json, caller: Caller, send: Send) -> bool:
+    """False if it is for the SDK to answer."""
+    if not _is_plain(request, message) or is_traced():
+        return False
+    params = message["params"]
+    envelope = to_json({key: value for key, value in params["_meta"].items() if key in _ENVELOPE})
+    if len(envelope) > _LONGEST_ENVELOPE or (software := _software(envelope)) is None:
+        return False
+    reply = _Reply(message["id"], request.receive, send)
+    stamp = {"_meta": {types.SERVER_INFO_META_KEY: mcp.server_info_stamp}}
+    if message["method"] == "tools/list":
+        try:
+            tools, cursor = mcp.catalog.page("tools", params.get("cursor"), caller)
+        except MCPError:
+            return False
+        rest = to_json(UNCACHED | stamp | ({"nextCursor": cursor} if cursor else {}))
+        await reply.send(b'{"tools":[%b],%b' % (b",".join(map(_listed, tools)), rest[1:]))
+        return True
+
+    tool = mcp.catalog.view(caller).tools.get(params["name"])
+    if tool is None or _may_stream(tool, params):
+        return False
+    if result := await reply.unless_abandoned(mcp.call(params, cast(Client, _Quiet(caller, params)), software)):
+        await reply.send(to_json(result | {"_meta": result.get("_meta", {}) | stamp["_meta"]}))
+    return True
+
+
+def _is_plain(request: Request, message: Json) -> bool:
+    headers, method, params = dict(request.scope["headers"]), message.get("method"), message.get("params")
+    return (
+        headers.get(b"mcp-protocol-version") == _VERSION
+        and len(headers) == len(request.scope["headers"])
+        and request.method == "POST"
+        and headers.get(b"content-type") == b"application/json"
+        and headers.get(b"accept") in _ACCEPTS
+        and message.keys() == _OF_A_MESSAGE
+        and message["jsonrpc"] == "2.0"
+        and type(message["id"]) in (int, str)
+        and method == headers.get(b"mcp-method", b"").decode("latin-1")
+        and isinstance(params, dict)
+        and params.keys() <= _PARAMS.get(str(method), set())
+        and isinstance(meta := params.get("_meta"), dict)
+        and meta.keys() <= _OF_META
+        and type(meta.get("progressToken", 0)) in (int, str)
+        and isinstance(params.get("arguments", {}), dict)
+        and isinstance(params.get("cursor", ""), str)
+        and (method == "tools/list" or params.get("name") == headers.get(b"mcp-name", b"").decode("latin-1"))
+    )
+
+
+@lru_cache(maxsize=256)
+def _software(envelope: bytes) -> Software | None:
+    """None unless the SDK finds it sound. A client sends the same each time."""
+    meta = from_json(envelope)
+    with contextlib.suppress(ValueError):
+        validate_client_request("tools/list", LATEST_MODERN_VERSION, {"_meta": meta})
+        if meta[types.PROTOCOL_VERSION_META_KEY] == LATEST_MODERN_VERSION:
+            return Software.of(meta.get(types.CLIENT_INFO_META_KEY), meta[types.CLIENT_CAPABILITIES_META_KEY])
+    return None
+
+
+def _may_stream(tool: Tool, params: Json) -> bool:
+    """Or needs the SDK for another reason: to check headers against arguments, or to sieve a resource."""
+    reports = isinstance(tool.backend, Python) and "progressToken" in params["_meta"]
+    return reports or isinstance(tool.backend, Forward) or tool.embeds or b"x-mcp-header" in tool.encoded
+
+
+def _listed(tool: Item) -> bytes:
+    """The SDK leaves out some nulls, and what it does not know of an upstream's."""
+    if b"null" not in tool.encoded and not isinstance(getattr(tool, "backend", None), Forward):
+        return tool.encoded
+    if tool not in _SIEVED:
+        sieved = serialize_server_result("tools/list", LATEST_MODERN_VERSION, {"tools": [tool.listing], **UNCACHED})
+        _SIEVED[tool] = to_json(sieved["tools"][0])
+    return _SIEVED[tool]
+
+
+@dataclass(slots=True)
+class _Quiet:
+    """A client that has asked to hear nothing before its result. Only an upstream needs more of one."""
+
+    caller: Caller
+    params: Json
+    is_stateless = True
+
+    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+        pass
+
+
+class _Reply:
+    """JSON, unless the call takes so long that a proxy might give up on it."""
+
+    def __init__(self, request_id: int | str, receive: Receive, send: Send) -> None:
+        self._id, self._receive, self._send = request_id, receive, send
+        self._is_streaming = False
+
+    async def unless_abandoned(self, call: Awaitable[Json]) -> Json | None:
+        """A client cancels by hanging up. Most calls have ended before it is worth a task to watch for that."""
+        watching: list[asyncio.Task[None]] = []
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as abandonment:
+                timer = asyncio.get_running_loop().call_later(
+                    _PATIENT_SECONDS, lambda: watching.append(asyncio.create_task(self._watch(abandonment)))
+                )
+                try:
+                    return await call
+                finally:
+                    timer.cancel()
+                    for task in watching:
+                        task.cancel()
+        if not self._is_streaming:  # Nobody gets this, but an embedding program may expect some reply.
+            await self._send({"type": "http.response.start", "status": 400})
+        await self._send({"type": "http.response.body"})
+        return None
+
+    async def send(self, result: bytes) -> None:
+        body = b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (to_json(self._id), result)
+        if self._is_streaming:
+            body = b"event: message\r\ndata: %b\r\n\r\n" % body
+        else:
+            headers = [_JSON, (b"content-length", b"%d" % len(body))]
+            await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": body})
+
+    async def _watch(self, abandonment: asyncio.Timeout) -> None:
+        while True:
+            try:
+                await asyncio.wait_for(self._receive(), PING_SECONDS)
+                return abandonment.reschedule(0)
+            except TimeoutError:
+                if not self._is_streaming:
+                    self._is_streaming = True
+                    await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
+                await self._send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})

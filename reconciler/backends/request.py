@@ -3,19 +3,22 @@
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote, unquote_plus
+from urllib.parse import quote, unquote_plus
+from weakref import WeakKeyDictionary
 
 from pydantic_core import to_json
 
 from reconciler.backends.call import Call
 from reconciler.model.backend import Http
 from reconciler.model.errors import ToolError
+from reconciler.model.snapshot import Tool
 from reconciler.model.template import ABSENT, Lookup, Ref, Text, fill, join, parts_of, refs
 from reconciler.model.values import Json, as_text
 
 _WITHOUT_BODY = ("GET", "DELETE", "HEAD", "OPTIONS")
 _AS_WRITTEN = "%/:@!$&'()*+,;=[]?"
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_DOT_SEGMENT = re.compile(r"(?<![^/])(?:\.|%2[Ee]){1,2}(?![^/])")
 _ORIGIN = re.compile(r"[^/]*//[^/?#]*")
 
 
@@ -28,16 +31,28 @@ class Request(NamedTuple):
     body: bytes | None
 
 
+class _Outline:
+    """What all of a backend's requests have in common."""
+
+    def __init__(self, http: Http) -> None:
+        self.origin, self.path, self.written_query = _split(http.url)
+        self.query = list(_leaves(http.query or {}))
+        self.keys = [*(key for key, _ in self.query), *map(_key, self.written_query)]
+        self.used = {ref.name for ref in refs(http.request) if ref.source == "args"}
+
+
+_OUTLINES = WeakKeyDictionary[Tool, _Outline]()
+
+
 def build(http: Http, call: Call) -> Request:
-    origin, path, written_query = _split(http.url)
-    query = list(_written_pairs(written_query, call.lookup, http.arrays))
-    for key, value in _leaves(http.query or {}):
+    outline = _OUTLINES.get(call.tool) or _OUTLINES.setdefault(call.tool, _Outline(http))
+    query = list(_written_pairs(outline.written_query, call.lookup, http.arrays))
+    for key, value in outline.query:
         query += _pairs(key, fill(value, call.lookup), http.arrays, nested=False)
 
-    used = {ref.name for ref in refs(http.request) if ref.source == "args"}
-    declares = call.tool.parameters.declares
+    used, declares = outline.used, call.tool.parameters.declares
     spare = {} if "" in used else {k: v for k, v in call.arguments.items() if k not in used and declares(k)}
-    headers = filled_headers(http.headers or {}, call.lookup)
+    headers = filled_headers(http.headers, call.lookup) if http.headers else {}
     body, content_type = None, "application/json"
     if http.form is not None:
         form = fill(http.form, call.lookup)
@@ -48,13 +63,12 @@ def build(http: Http, call: Call) -> Request:
     elif http.method not in _WITHOUT_BODY and (spare or call.tool.parameters.names - used) and "" not in used:
         body = to_json(spare)
     if http.method in _WITHOUT_BODY:
-        taken = [*(key for key, _ in _leaves(http.query or {})), *map(_key, written_query)]
         for key, value in spare.items():
-            if not any(_overlaps(key, declared) for declared in taken):
+            if not any(_overlaps(key, declared) for declared in outline.keys):
                 query += _pairs(key, value, http.arrays, nested=False)
     if body is not None and not any(name.lower() == "content-type" for name in headers):
         headers["Content-Type"] = content_type
-    return Request(http.method, origin, _target(path, query, call.lookup), headers, body)
+    return Request(http.method, outline.origin, _target(outline.path, query, call.lookup), headers, body)
 
 
 def plain_url(url: Text, lookup: Lookup) -> tuple[str, str]:
@@ -64,7 +78,7 @@ def plain_url(url: Text, lookup: Lookup) -> tuple[str, str]:
 
 
 def _split(url: Text) -> tuple[str, list[str | Ref], list[list[str | Ref]]]:
-    """The origin, the path, and each pair of the query. Only literal text can part them."""
+    """The origin, the encoded path, and each pair of the query. Only literal text can part them."""
     start, *rest = parts_of(url)
     origin = match[0] if (match := _ORIGIN.match(str(start))) else ""
     pieces: list[list[str | Ref]] = [[]]
@@ -82,13 +96,14 @@ def _split(url: Text) -> tuple[str, list[str | Ref], list[list[str | Ref]]]:
         pieces += ([other] for other in others)
         if fragment:
             break
-    return origin, pieces[0], [list(parts_of(join(piece))) for piece in pieces[1:]]
+    path_parts = [quote(part, safe=_AS_WRITTEN) if isinstance(part, str) else part for part in pieces[0] if part]
+    return origin, path_parts, [list(parts_of(join(piece))) for piece in pieces[1:]]
 
 
 def _target(path: list[str | Ref], query: list[str], lookup: Lookup) -> str:
-    filled = "".join(quote(p, safe=_AS_WRITTEN) if isinstance(p, str) else _segment(p, lookup(p)) for p in path)
+    filled = "".join([p if isinstance(p, str) else _segment(p, lookup(p)) for p in path])
     # Checked when whole, since `${args.a}${args.b}` or `.${args.a}` can make one too.
-    if any(isinstance(p, Ref) for p in path) and {".", ".."} & set(map(unquote, filled.split("/"))):
+    if _DOT_SEGMENT.search(filled) and any(isinstance(p, Ref) for p in path):
         raise ToolError("An argument would put . or .. in the URL's path, which is refused.")
     return (filled or "/") + ("?" + "&".join(query) if query else "")
 
@@ -96,7 +111,7 @@ def _target(path: list[str | Ref], query: list[str], lookup: Lookup) -> str:
 def _segment(ref: Ref, value: Any) -> str:
     if value is ABSENT or value is None or value == "":
         raise ToolError(f"The URL's path needs {ref}, which is missing or empty.")
-    return quote(as_text(value), safe=("/" if ref.keeps_slashes else "") + (":@" if ref.source == "secret" else ""))
+    return _encoded(as_text(value), ("/" if ref.keeps_slashes else "") + (":@" if ref.source == "secret" else ""))
 
 
 def _key(pair: list[str | Ref]) -> str:
@@ -141,13 +156,16 @@ def _pairs(key: str, value: Any, arrays: str, *, nested: bool) -> Iterator[str]:
     elif nested and isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
         for index, item in enumerate(value):
             yield from _pairs(f"{key}[{index}]", item, arrays, nested=True)
+    elif isinstance(value, list):
+        texts = [_encoded(as_text(item)) for item in value if item is not None]
+        name = _encoded(f"{key.removesuffix('[]')}[]" if arrays == "brackets" else key)
+        yield from (f"{name}={text}" for text in ([",".join(texts)] if arrays == "comma" and texts else texts))
     else:
-        is_list = isinstance(value, list)
-        texts = [quote(as_text(item), safe="") for item in (value if is_list else [value]) if item is not None]
-        if is_list and arrays == "comma" and texts:
-            texts = [",".join(texts)]
-        name = quote(f"{key.removesuffix('[]')}[]" if is_list and arrays == "brackets" else key, safe="")
-        yield from (f"{name}={text}" for text in texts)
+        yield f"{_encoded(key)}={_encoded(as_text(value))}"
+
+
+def _encoded(text: str, safe: str = "") -> str:
+    return text if text.isascii() and text.isalnum() else quote(text, safe=safe)
 
 
 def filled_headers(written: Json, lookup: Lookup) -> dict[str, str]:

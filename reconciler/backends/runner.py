@@ -7,6 +7,7 @@ from typing import Any
 
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR
+from pydantic_core import to_json
 
 from reconciler.backends.call import Call, Values, who
 from reconciler.backends.client import Client
@@ -151,8 +152,9 @@ def _result(call: Call) -> Json:
 def _require_json(value: Any, complaint: str) -> None:
     """`1e999` is read as infinity, which a schema would take for null and no bound would stop."""
     try:
-        json.dumps(value, allow_nan=False)
-    except (ValueError, TypeError):
+        if b"Infinity" in (written := to_json(value)) or b"NaN" in written:  # Or a string holds that word.
+            json.dumps(value, allow_nan=False)
+    except ValueError:
         raise ToolError(complaint) from None
 
 

@@ -1,7 +1,7 @@
 """Sending one request: once, to where it says, with a bound on the reply."""
 
 import contextlib
-from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 import aiohttp
@@ -17,15 +17,28 @@ _KEEP_ALIVE_SECONDS = 1.5
 
 class Reply(NamedTuple):
     status: int
-    headers: Mapping[str, str]
-    """By lower-case name."""
-    links: Mapping[str, str]
     content_type: str
     text: str
+    response: aiohttp.ClientResponse
 
     @property
     def ok(self) -> bool:
         return 200 <= self.status < 300
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """By lower-case name."""
+        headers: dict[str, str] = {}
+        for raw_name, raw_value in self.response.raw_headers:
+            name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
+            headers[name] = f"{headers[name]}, {value}" if name in headers else value
+        return headers
+
+    @property
+    def links(self) -> dict[str, str]:
+        with contextlib.suppress(ValueError):  # A malformed link is no reason to lose the reply.
+            return {rel: str(link["url"]) for rels, link in self.response.links.items() for rel in rels.split()}
+        return {}
 
 
 class Transport:
@@ -44,7 +57,7 @@ class Transport:
     async def send(self, request: Request, peer: str = "backend") -> Reply:
         """Raises ToolError. aiohttp's own messages hold the URL, so none is passed on."""
         try:
-            url = URL(str(URL(request.origin)) + request.target, encoded=True)
+            url = URL(_normalised(request.origin) + request.target, encoded=True)
             async with self._session.request(
                 request.method, url, headers=request.headers, data=request.body, allow_redirects=False
             ) as response:
@@ -56,6 +69,11 @@ class Transport:
         except (aiohttp.ClientError, _Dropped, ValueError) as error:
             cause = type(error.__cause__ if isinstance(error, _Dropped) else error).__name__
             raise ToolError(f"The request to the {peer} failed ({cause}). It may have been carried out.") from None
+
+
+@lru_cache(maxsize=1024)
+def _normalised(origin: str) -> str:
+    return str(URL(origin))
 
 
 class _Dropped(Exception):
@@ -74,20 +92,12 @@ async def _without_retry(request: aiohttp.ClientRequest, handler: aiohttp.Client
 
 async def _read(response: aiohttp.ClientResponse, peer: str) -> Reply:
     body = bytearray()
-    async for chunk in response.content.iter_any():
-        body += chunk
+    while not response.content.at_eof():
+        body += await response.content.readany()
         if len(body) > limits.REPLY_BYTES:
             raise ToolError(f"The {peer}'s reply is past the limit of {limits.mebibytes(limits.REPLY_BYTES)}.")
     try:
         text = body.decode(response.charset or "utf-8", errors="replace").removeprefix("\ufeff")
     except LookupError:
         raise ToolError(f"The {peer}'s reply is in a charset that is not known.") from None
-    headers: dict[str, str] = {}
-    for raw_name, raw_value in response.raw_headers:
-        name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace")
-        headers[name] = f"{headers[name]}, {value}" if name in headers else value
-    links: dict[str, str] = {}
-    if "link" in headers:
-        with contextlib.suppress(ValueError):  # A malformed link is no reason to lose the reply.
-            links = {rel: str(link["url"]) for rels, link in response.links.items() for rel in rels.split()}
-    return Reply(response.status, headers, links, response.content_type, text)
+    return Reply(response.status, response.content_type, text, response)

@@ -1,5 +1,6 @@
 """The command line: one thin module a command. Each imports what is heavy only when it runs."""
 
+import gc
 import os
 import sys
 import traceback
@@ -13,6 +14,8 @@ from reconciler.model.values import printable
 
 # Git sets these for its hooks, and they would point our git at the hook's repository.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+# Importing and compiling make few cycles. At the default of 700, looking for them takes a fifth of a start.
+_OBJECTS_A_COLLECTION = 50_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (
@@ -52,6 +55,7 @@ def _root(
 
 def main() -> None:
     """Exit 1 is a command's own answer, so every failure to do the job is exit 2."""
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     for name in _HOOK_VARIABLES:
         os.environ.pop(name, None)
     try:

@@ -1,9 +1,12 @@
 """Logging, for the whole process: lines for people on a terminal, and JSON lines anywhere else."""
 
+import json
 import logging
 import sys
+from collections.abc import Callable
 
 import structlog
+from pydantic_core import to_json
 from structlog.typing import Processor
 
 
@@ -18,11 +21,12 @@ def configure() -> None:
         ]
     else:
         shared.append(structlog.processors.TimeStamper("iso"))
-        last = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer()]
+        last = [structlog.processors.format_exc_info, structlog.processors.JSONRenderer(_as_json)]
     structlog.configure(
         processors=[*shared, *last],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
     )
     libraries = logging.StreamHandler(sys.stderr)
     libraries.setFormatter(
@@ -35,3 +39,10 @@ def configure() -> None:
     # What the SDK says of an upstream's bad reply quotes it, secrets and all. We report the failure ourselves.
     logging.getLogger("mcp.client").setLevel(logging.CRITICAL)
     logging.captureWarnings(True)
+
+
+def _as_json(event: object, default: Callable[[object], object]) -> str:
+    try:
+        return to_json(event, fallback=default, ensure_ascii=True).decode()
+    except ValueError:  # A file's name need not be Unicode.
+        return json.dumps(event, default=default, separators=(",", ":"))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import resource
 import signal
@@ -17,6 +18,7 @@ _OPEN_FILES = 65_536
 
 def run(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     """The event is set by the first SIGTERM or SIGINT. A second SIGINT ends the process at once."""
+    gc.freeze()  # What the imports made stays, and need not be walked by each full collection.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # Each listener is a socket, and the usual soft limit is 1,024.
         resource.setrlimit(

@@ -42,8 +42,8 @@ class Files:
             except FileProblem as problem:
                 yield path, problem
                 continue
-            if (key := (convert, path, file.id)) in self._memo:
-                yield path, self._memo.get(key, _convert)
+            if (known := self._memo.recall((convert, path, file.id))) is not None:
+                yield path, known
             else:
                 new[path] = file
         for (path, file), data in zip(new.items(), self.tree.read(list(new.values())), strict=True):

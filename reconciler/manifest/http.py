@@ -83,7 +83,8 @@ def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Pr
         bind_url(http.url, site.at("url"), variables, problems),
         bind_oauth2(http.oauth2, site, variables, problems),
     )
-    query, headers, body, form = template.bind([http.query, http.headers, http.body, http.form], variables)
+    parts = (http.query, http.headers, http.body, http.form)
+    query, headers, body, form = [part and template.bind(part, variables) for part in parts]
     return Http(url, http.method, http.arrays, query, headers, body, form, oauth2, http.select)
 
 

@@ -11,12 +11,15 @@ from reconciler.model.backend import Forward, Returns
 from reconciler.model.diagnostics import Problem, Site
 
 _BACKENDS = ("returns", "http", "python", "upstream")
+_NO_FIELDS: dict[str, Any] = {}
 _NOT_OF_THE_TOOL = frozenset({"kind", "api_version", "enabled", "servers", "mcp", *_BACKENDS})
 
 
 def layer(spec: models.ToolFields, site: Site, raisin: bool, problems: list[Problem]) -> Layer:
+    if not (given := spec.model_fields_set - _NOT_OF_THE_TOOL) and not isinstance(spec, models.Runnable):
+        return Layer(site, raisin, _NO_FIELDS, ())  # As for `mcp: true`.
     names = spellings(type(spec))
-    fields: dict[str, Any] = {names[name]: getattr(spec, name) for name in spec.model_fields_set - _NOT_OF_THE_TOOL}
+    fields: dict[str, Any] = {names[name]: getattr(spec, name) for name in given}
     templates = Templates(problems)
     for key in ("inputSchema", "outputSchema"):
         if key in fields and (found := list(schema_problems(fields[key], site.at(key)))):

@@ -17,6 +17,8 @@ from reconciler.model import limits
 Position = tuple[int, int]
 
 _CORE = "tag:yaml.org,2002:"
+_SCALAR, _ALIAS, _MAPPING_END = yaml.ScalarEvent, yaml.AliasEvent, yaml.MappingEndEvent
+_PLAIN_TAGS = (None, "!", f"{_CORE}map", f"{_CORE}seq")
 _WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
@@ -29,6 +31,7 @@ _NUMBER = re.compile(
     r"|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN)"
 )
 _LONGEST_NUMBER = 300
+_LONGEST_WORD = 8  # Such as `string` and `object`, which a root has thousands of.
 _BYTES_A_NODE = 64
 _TOO_DEEP = f"nested deeper than the limit of {limits.YAML_DEPTH} levels; flatten it"
 _TAGGED_TYPES = {"null": type(None), "bool": bool, "int": int, "float": int | float}
@@ -101,7 +104,7 @@ class _Reader:
         return documents
 
     def _node(self, event: Any, depth: int) -> Any:
-        if type(event) is yaml.AliasEvent:
+        if type(event) is _ALIAS:
             return self._alias(event, depth)
         if event.anchor is None:
             return self._build(event, depth)
@@ -124,7 +127,7 @@ class _Reader:
 
     def _build(self, event: Any, depth: int) -> Any:
         self._nodes += 1
-        if type(event) is yaml.ScalarEvent:
+        if type(event) is _SCALAR:
             self._text += len(event.value)
             if self._nodes > limits.YAML_NODES:
                 self._reach(event, depth)
@@ -132,7 +135,7 @@ class _Reader:
                 return self._tagged(event)
             return event.value if event.style else self._plain(event)
         self._reach(event, depth + 1)
-        if event.tag not in (None, "!", f"{_CORE}map", f"{_CORE}seq"):
+        if event.tag not in _PLAIN_TAGS:
             self._bad_tag(event)
         positions: dict[str | int, Position] = {}
         build = self._mapping if type(event) is yaml.MappingStartEvent else self._sequence
@@ -153,9 +156,21 @@ class _Reader:
         mapping: dict[str, Any] = {}
         marks: dict[str, Any] = {}
         merge = None
-        while type(event := self._next()) is not yaml.MappingEndEvent:
-            key = self._key(event, depth)
-            value = self._node(self._next(), depth)
+        while type(event := self._next()) is not _MAPPING_END:
+            # Nearly every key, and most values, are bare scalars. Each is taken here, as calls are half of the cost.
+            if type(event) is _SCALAR and event.anchor is None and event.tag is None:
+                key: str | None = sys.intern(event.value)
+                self._nodes += 1
+                self._text += len(event.value)
+            else:
+                key = self._key(event, depth)
+            is_bare = type(member := self._next()) is _SCALAR and member.anchor is None and member.tag is None
+            if is_bare and self._nodes < limits.YAML_NODES:
+                value = member.value if member.style else self._plain(member)
+                self._nodes += 1
+                self._text += len(member.value)
+            else:
+                value = self._node(member, depth)
             if key is None:
                 continue
             if key in marks:
@@ -175,10 +190,6 @@ class _Reader:
         return mapping
 
     def _key(self, event: Any, depth: int) -> str | None:
-        if type(event) is yaml.ScalarEvent and event.anchor is None and event.tag is None:
-            self._nodes += 1
-            self._text += len(event.value)
-            return sys.intern(event.value)
         key = self._node(event, depth)
         if isinstance(key, dict | list):
             self._flaw(event, "bad-key", "a key must be text; quote a value that starts with { or [")
@@ -201,7 +212,7 @@ class _Reader:
         if text in _WORDS:
             return _WORDS[text]
         if text[0] not in _NUMBER_STARTS or not (match := _NUMBER.fullmatch(text)):
-            return text
+            return sys.intern(text) if len(text) <= _LONGEST_WORD else text
         number: float = math.inf
         if match.lastgroup and len(text) <= _LONGEST_NUMBER:
             number = float(text) if match["float"] else int(text, 10 if match["decimal"] else 0)

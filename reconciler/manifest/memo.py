@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_MISSING = object()
 
 
 class Memo:
@@ -18,16 +17,17 @@ class Memo:
         self._attempted: dict[Hashable, Any] = {}
         self._used: dict[Hashable, Any] = {}
 
-    def __contains__(self, key: Hashable) -> bool:
-        return key in self._valid or key in self._attempted or key in self._used
+    def recall(self, key: Hashable) -> Any:
+        """None if it is not known."""
+        for generation in (self._valid, self._used, self._attempted):
+            if (value := generation.get(key)) is not None:
+                self._used[key] = value
+                return value
+        return None
 
     def get(self, key: Hashable, compute: Callable[..., T], *arguments: Any) -> T:
-        for generation in (self._used, self._valid, self._attempted):
-            if (value := generation.get(key, _MISSING)) is not _MISSING:
-                break
-        else:
-            value = compute(*arguments)
-        self._used[key] = value
+        if (value := self.recall(key)) is None:
+            value = self._used[key] = compute(*arguments)
         return value  # type: ignore[no-any-return]
 
     def end_build(self, *, valid: bool) -> None:

@@ -41,10 +41,10 @@ Granted = Annotated[
 class Csp(Model):
     """Origins that the widget may use, such as https://*.example.com."""
 
-    connect_domains: Many[Text] = Field([])
-    resource_domains: Many[Text] = Field([])
-    frame_domains: Many[Text] = Field([])
-    base_uri_domains: Many[Text] = Field([])
+    connect_domains: Many[Text] = Field(default_factory=list)
+    resource_domains: Many[Text] = Field(default_factory=list)
+    frame_domains: Many[Text] = Field(default_factory=list)
+    base_uri_domains: Many[Text] = Field(default_factory=list)
 
 
 class Permissions(Model):
@@ -121,7 +121,7 @@ class OAuth2(Model):
     token_url: Text
     client_id: Text
     client_secret: Text
-    scopes: Many[Text] = Field([])
+    scopes: Many[Text] = Field(default_factory=list)
 
 
 class Auth(Model):
@@ -150,7 +150,7 @@ class Python(Model):
     """A function from the repository, run in a worker process. Needs --allow-exec."""
 
     handler: Annotated[Text, matching(r".+\.py:[^\W\d]\w*", "FILE.py:FUNCTION, such as functions/orders.py:approve")]
-    env: dict[str, Text] = Field({})
+    env: dict[str, Text] = Field(default_factory=dict)
 
 
 class UpstreamTool(Model):
@@ -177,12 +177,12 @@ class Upstream(Model):
     auth: Auth | None = None
     command: Annotated[Many[Text], Field(min_length=1)] | None = None
     """A program and its arguments, to speak MCP over stdio. Needs --allow-exec."""
-    env: dict[str, Text] = Field({})
+    env: dict[str, Text] = Field(default_factory=dict)
     prefix: Annotated[Text, matching(r"[A-Za-z0-9._-]*", "letters, digits, _, - and .")] | None = None
     """Put before the name of each exposed tool and prompt."""
-    scopes: Many[Scope] = Field([])
+    scopes: Many[Scope] = Field(default_factory=list)
     """A caller needs all of these for anything that comes from it."""
-    expose: Many[Name] = Field([])
+    expose: Many[Name] = Field(default_factory=list)
     """Globs over tool names, prompt names and resource URIs. The last that matches decides, and ! hides."""
 
 
@@ -205,7 +205,7 @@ class Example(Model):
     """A call and its result, checked against the tool's schemas."""
 
     name: Text | None = None
-    arguments: JsonObject = Field({})
+    arguments: JsonObject = Field(default_factory=dict)
     result: JsonValue = None
 
 
@@ -222,7 +222,7 @@ class ToolFields(Model):
     icons: list[Icon] | None = None
     meta: JsonObject | None = None
     """Merged into the tool's _meta."""
-    scopes: Many[Scope] = Field([])
+    scopes: Many[Scope] = Field(default_factory=list)
     """A caller needs all of these."""
     text: Text | None = None
     """The result in words, for hosts and models that see no widget."""
@@ -284,7 +284,7 @@ class Resource(Model):
     title: Text | None = None
     description: Text | None = None
     mime_type: Name | None = None
-    scopes: Many[Scope] = Field([])
+    scopes: Many[Scope] = Field(default_factory=list)
 
 
 class PromptArgument(Model):
@@ -300,10 +300,10 @@ class Prompt(Model):
     name: Name
     title: Text | None = None
     description: Text | None = None
-    arguments: Many[Annotated[PromptArgument, _short_for("name", PromptArgument)]] = Field([])
+    arguments: Many[Annotated[PromptArgument, _short_for("name", PromptArgument)]] = Field(default_factory=list)
     text: Text | None = None
     file: Name | None = None
-    scopes: Many[Scope] = Field([])
+    scopes: Many[Scope] = Field(default_factory=list)
 
 
 class Server(Document):
@@ -316,15 +316,15 @@ class Server(Document):
     instructions: Text | None = None
     public: bool = False
     """Answer anonymous callers from outside this machine."""
-    scopes: Many[Scope] = Field([])
+    scopes: Many[Scope] = Field(default_factory=list)
     """A caller needs all of these."""
     workspace: Name | None = None
-    vars: dict[str, Text | None] = Field({})
+    vars: dict[str, Text | None] = Field(default_factory=dict)
     """Defaults for ${var.NAME}. Null means that serve must be given a value."""
-    upstreams: list[Upstream] = Field([])
-    assets: Many[Annotated[Name, matching(r"!?[^!].*", "a glob such as dist/**")]] = Field([])
+    upstreams: list[Upstream] = Field(default_factory=list)
+    assets: Many[Annotated[Name, matching(r"!?[^!].*", "a glob such as dist/**")]] = Field(default_factory=list)
     """Globs of the files that anyone may fetch. The last that matches decides, and ! hides."""
-    ui_resources: list[UiResource] = Field([], alias="ui_resources")
-    tools: list[Tool] = Field([])
-    resources: list[Resource] = Field([])
-    prompts: list[Prompt] = Field([])
+    ui_resources: list[UiResource] = Field(default_factory=list, alias="ui_resources")
+    tools: list[Tool] = Field(default_factory=list)
+    resources: list[Resource] = Field(default_factory=list)
+    prompts: list[Prompt] = Field(default_factory=list)

@@ -58,14 +58,16 @@ def _resolve(server: DesiredServer, desired: Desired, settings: Settings, memo: 
 
     name = server.declared.spec.name
     assets, groups = desired.assets[name], []
+    serving = bool(settings.has_secret) and not settings.is_preview
     for group in server.groups:
+        if not (group.pages or group.handlers) and (known := memo.recall((_group, group, values, NO_ASSETS))):
+            groups.append(known)  # With a tool in each file there are thousands of these, and little to do for each.
+            continue
         pages = {path: desired.pages[path] for path in group.pages if path in desired.pages}
         code = {path: desired.code[posixpath.dirname(path)] for path, _ in group.handlers}
         claims = Claims(name, variables, pages, assets if pages else NO_ASSETS)
         group_key = (_group, group, values, claims.assets, *pages.items(), *code.values())
-        groups.append(
-            memo.get(group_key, _group, group, claims, code, bool(settings.has_secret) and not settings.is_preview)
-        )
+        groups.append(memo.get(group_key, _group, group, claims, code, serving))
         report.add_diagnostic(*groups[-1].claims.warnings)
         report.add(*(_lost_base(site, assets) for site in group.based if not (settings.has_origin and assets.globs)))
     resources = [

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import to_json
+
 from reconciler.model.assets import NO_ASSETS, Assets
 from reconciler.model.backend import Backend, Forward
 from reconciler.model.caller import Caller
@@ -16,7 +18,7 @@ from reconciler.model.rate import Rate
 from reconciler.model.schema import Parameters, Validator
 from reconciler.model.template import ABSENT, Text, reach
 from reconciler.model.upstream import Upstream
-from reconciler.model.values import Json, canonical
+from reconciler.model.values import Json
 
 ListName = Literal["tools", "resources", "prompts"]
 LIST_NAMES: tuple[ListName, ...] = ("tools", "resources", "prompts")
@@ -61,8 +63,9 @@ class Item:
         return self.listing["name"], self.listing.get("uri") or self.listing.get("uriTemplate", "")
 
     @cached_property
-    def listed_size(self) -> int:
-        return len(canonical(self.listing))
+    def encoded(self) -> bytes:
+        """Its listing."""
+        return to_json(self.listing)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +82,7 @@ class Tool(Item):
     @property
     def widget_uri(self) -> str:
         """Empty if it has no widget."""
-        return str(self.ui("resourceUri") or "")
+        return str(self.ui("resourceUri") or "") if "_meta" in self.listing else ""
 
     @cached_property
     def parameters(self) -> Parameters:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Final, NamedTuple
 
 from reconciler.model.values import as_text, map_leaves
@@ -54,11 +55,17 @@ def parse(text: str) -> Text:
         end = token.end()
         if token[0] == "$${":
             parts.append("${")
-        elif token[2] and (ref := _REF.fullmatch(token[1])):
-            parts.append(Ref(ref[1], tuple(ref[2].split(".")[1:]), bool(ref[3])))
+        elif token[2] and (ref := _ref(token[1])):
+            parts.append(ref)
         else:
             raise ValueError(f"{token[0][:40]!r} is not a template; write ${{args.name}}, or $${{ for a literal ${{")
     return join([*parts, text[end:]])
+
+
+@lru_cache(maxsize=1024)
+def _ref(text: str) -> Ref | None:
+    """Most tools use the same few, and so share them."""
+    return Ref(ref[1], tuple(ref[2].split(".")[1:]), bool(ref[3])) if (ref := _REF.fullmatch(text)) else None
 
 
 def join(parts: list[str | Ref]) -> Text:

@@ -10,6 +10,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
+_compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)?")
 _SECONDS = {"ms": 0.001, "s": 1, None: 1, "m": 60, "h": 3600}
 _MOST_CANDIDATES = 200  # Comparing every wrong name with every right one would be quadratic.
@@ -30,7 +31,7 @@ def digest(data: str | bytes) -> str:
 
 def as_text(value: Any) -> str:
     """A string as it is, and any other value as JSON."""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return value if isinstance(value, str) else repr(value) if type(value) is int else _compact(value)
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any], done: dict[int, Any] | None = None) -> Any:

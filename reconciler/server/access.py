@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Sequence
+from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
@@ -11,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from reconciler.model.caller import ANONYMOUS, LOCAL_USER, OUTSIDER, Caller
 from reconciler.model.errors import UserError
 from reconciler.model.snapshot import Server
+from reconciler.server.headers import headers_of
 
 METADATA_KEY = "reconciler.metadata"
 """In a request's scope, the URL of its protected-resource metadata."""
@@ -41,6 +43,7 @@ class Access:
         self.is_outside = not all(is_loopback(name) for name in (host, *named))
         self._no_auth = no_auth
         self._is_dev = is_dev
+        self._last_allowed: object = None
         local = [*LOOPBACK_NAMES, *([in_url(host)] if is_loopback(host) else [])]
         bound = [in_url(each) for each in (host, admin_host) if not _is_wildcard(each)]
         self._headers = TransportSecurityMiddleware(
@@ -56,6 +59,9 @@ class Access:
 
     async def check_headers(self, request: Request) -> Response | None:
         """These stop a web page from using its visitor's browser to reach us."""
+        said = headers_of(request).get(b"host"), headers_of(request).get(b"origin")
+        if said == self._last_allowed:
+            return None
         refused = await self._headers.validate_request(request)
         if refused and refused.status_code == 421:
             return refusal(421, "invalid_host", "This Host is not allowed. See --public-url and --allowed-host.")
@@ -63,6 +69,7 @@ class Access:
         trusted = (None, f"http://{request.headers.get('host')}", *self.allowed_origins)
         if refused or (self._is_dev and request.headers.get("origin") not in trusted):
             return refusal(403, "invalid_origin", "This Origin is not allowed. See --allowed-origin.")
+        self._last_allowed = said
         return None
 
     def caller(self, request: Request) -> Caller:
@@ -72,7 +79,12 @@ class Access:
 
 
 def is_forwarded(request: Request) -> bool:
-    return any(name.startswith(_FORWARDING_HEADERS) for name, _ in request.scope["headers"])
+    return _name_a_proxy(tuple(headers_of(request)))
+
+
+@lru_cache(maxsize=64)
+def _name_a_proxy(headers: tuple[bytes, ...]) -> bool:
+    return any(name.startswith(_FORWARDING_HEADERS) for name in headers)
 
 
 def turned_away(request: Request, server: Server, caller: Caller) -> Response:

@@ -1,7 +1,7 @@
 """One line and a few counts for each call. Neither holds an argument, a result or a token."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import structlog
 
@@ -32,8 +32,7 @@ class Software:
         return cls(clipped(name, _LONGEST_NAME) if isinstance(name, str) else None, shows_apps)
 
 
-@dataclass(frozen=True)
-class Called:
+class Called(NamedTuple):
     server: str
     revision: str
     name: str

@@ -1,19 +1,24 @@
 """Reading a request's body, up to the limit."""
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.types import Message
 
 from reconciler.model import limits
 from reconciler.server.access import refusal
+from reconciler.server.headers import headers_of
 
 
 async def body_of(request: Request, limit: int = limits.REQUEST_BYTES) -> bytes | None:
     """None if it is too large."""
-    if int(request.headers.get("content-length", 0)) > limit:
+    if int(headers_of(request).get(b"content-length", 0)) > limit:
         return None
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
+    message: Message = {"more_body": True}
+    while message.get("more_body"):
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body += message.get("body", b"")
         if len(body) > limit:
             return None
     return bytes(body)

@@ -42,6 +42,8 @@ from reconciler.server.retained import Retained
 from reconciler.widgets.mcp_ui import with_embedded
 from reconciler.widgets.origin import Location, html_with_origin, listing_with_origin
 
+Paged = ListName | Literal["templates"]
+
 UNCACHED: Json = {"resultType": "complete", "cacheScope": "private", "ttlMs": 0}
 _NO_COMPLETIONS: Json = {"completion": {"values": []}, "resultType": "complete"}
 _VERSION_TTL_MS = 3_600_000
@@ -91,11 +93,12 @@ class Catalog:
     def lacking(self, method: str, params: Json, caller: Caller) -> frozenset[str] | None:
         """The scopes that this request needs, if the caller lacks any."""
         server = self.view(caller)
+        if method == "tools/call":
+            tool = server.tools.get(str(params.get("name")))
+            return None if tool is None or tool.visible_to(caller) else server.scopes | tool.scopes
         name, uri = str(params.get("name")), str(params.get("uri"))
         items: list[Item | None] = []
-        if method == "tools/call":
-            items = [server.tools.get(name)]
-        elif method == "prompts/get":
+        if method == "prompts/get":
             items = [server.prompts.get(name)]
         elif method == "completion/complete":
             items = [_completed(server, params.get("ref"))]
@@ -117,12 +120,15 @@ class Catalog:
             raise MCPError(INVALID_REQUEST, "insufficient_scope")
         return self.view(caller)
 
-    def list(self, name: ListName | Literal["templates"], cursor: str | None, caller: Caller) -> Json:
+    def page(self, name: Paged, cursor: str | None, caller: Caller) -> tuple[Sequence[Item], str | None]:
         server = self.check(f"{name}/list", {}, caller)
         try:
-            items, next_cursor = paging.page(server.listed(name), cursor, caller)
+            return paging.page(server.listed(name), cursor, caller)
         except (ValueError, RecursionError):
             raise MCPError(INVALID_PARAMS, "Invalid cursor") from None
+
+    def list(self, name: Paged, cursor: str | None, caller: Caller) -> Json:
+        items, next_cursor = self.page(name, cursor, caller)
         key = "resourceTemplates" if name == "templates" else name
         return {key: [self._listing(item) for item in items], "nextCursor": next_cursor, **UNCACHED}
 

@@ -17,10 +17,12 @@ from reconciler.model import limits
 from reconciler.model.caller import Caller
 from reconciler.model.template import reach
 from reconciler.model.values import Json
+from reconciler.server import plain
 from reconciler.server.access import insufficient_scope, refusal, turned_away
 from reconciler.server.audit import Software
 from reconciler.server.body import body_of, too_large
 from reconciler.server.client import CALLER_KEY, SESSION_HEADER
+from reconciler.server.headers import headers_of
 from reconciler.server.inflight import InFlight
 from reconciler.server.listeners import Listener
 from reconciler.server.protocol import TOO_MANY_LISTENERS, McpServer
@@ -61,7 +63,7 @@ class Endpoint:
             self._in_flight.end(request)
 
     def session_of(self, request: Request) -> Listener | None:
-        return self.mcp.listeners.get(request.headers.get(SESSION_HEADER, ""))
+        return self.mcp.listeners.get(headers_of(request).get(SESSION_HEADER.encode(), b"").decode("latin-1"))
 
     async def handle(self, request: Request, caller: Caller, send: Send) -> None:
         request.scope[CALLER_KEY] = caller
@@ -72,7 +74,7 @@ class Endpoint:
     async def _serve(self, request: Request, caller: Caller, send: Send) -> Response | None:
         if (body := await body_of(request)) is None:
             return too_large()
-        method, params = _peek(body)
+        message, method, params = _peek(body)
         listener = self.session_of(request)
         earlier = listener and listener.caller.token
         if not _take_up_session(request, listener, caller):
@@ -91,7 +93,8 @@ class Endpoint:
             return await self._stream(request, caller, send)
         if method == "subscriptions/listen":
             self._in_flight.end(request)
-        await self._sessions.handle_request(request.scope, _replaying(body, request.receive), send)
+        if not await plain.answer(self.mcp, request, message, caller, send):
+            await self._sessions.handle_request(request.scope, _replaying(body, request.receive), send)
         return None
 
     def _refusal(self, request: Request, method: str, params: Json, caller: Caller) -> Response | None:
@@ -147,13 +150,13 @@ async def _set_on_disconnect(receive: Receive, event: asyncio.Event) -> None:
     event.set()
 
 
-def _peek(body: bytes) -> tuple[str, Json]:
-    """The method and params. What is malformed is left for the SDK to refuse."""
+def _peek(body: bytes) -> tuple[Json, str, Json]:
+    """The message, its method and its params. What is malformed is left for the SDK to refuse."""
     with contextlib.suppress(ValueError):
         match from_json(body):
-            case {"method": str(method), "params": dict(params)}:
-                return method, params
-    return "", {}
+            case {"method": str(method), "params": dict(params)} as message:
+                return message, method, params
+    return {}, "", {}
 
 
 def _replaying(body: bytes, receive: Receive) -> Receive:

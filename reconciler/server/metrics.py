@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
@@ -40,6 +41,7 @@ class Metrics:
         )
         self._reads = Counter("reconciler_widget_reads", "Reads of widgets.", ("server", "widget"), registry=own)
         self._names: set[tuple[str, str]] = set()
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))
         for state in _STATES[1:]:  # A series that first appears at 1 shows no increase.
             self._passes.labels(state)
         for outcome in ("accepted", "refused"):
@@ -56,9 +58,11 @@ class Metrics:
 
     def count_call(self, called: Called, ending: Ending, seconds: float) -> None:
         labels = called.server, self._label(called.server, called.name) if called.tool else _OTHER
-        self._calls.labels(*labels, ending).inc()
+        self._series(self._calls, *labels, ending).inc()
         if called.tool and ending not in ("denied", "rate_limited"):
-            self._call_seconds.labels(called.server).observe(seconds)
+            self._series(self._call_seconds, called.server).observe(seconds)
+            if "_meta" not in called.tool.listing:
+                return
             if called.tool.ui("visibility") == ["app"]:
                 self._app_only.labels(*labels).inc()
             elif called.has_widget and not called.software.shows_apps:

@@ -18,7 +18,7 @@ def page(items: Sequence[Item], cursor: str | None, caller: Caller) -> tuple[lis
     size = 0
     for item in islice(items, start, None):
         if item.visible_to(caller):
-            size += item.listed_size + 1
+            size += len(item.encoded) + 1
             if taken and size > limits.PAGE_BYTES:
                 return taken, base64.urlsafe_b64encode(json.dumps(taken[-1].order).encode()).decode()
             taken.append(item)

@@ -27,6 +27,7 @@ from reconciler.model.snapshot import Item, Tool
 from reconciler.model.values import Json
 from reconciler.server.audit import Software
 from reconciler.server.catalog import UNCACHED
+from reconciler.server.headers import headers_of
 from reconciler.server.protocol import McpServer, is_traced
 
 PING_SECONDS = 15.0
@@ -72,7 +73,7 @@ async def answer(mcp: McpServer, request: Request, message: Json, caller: Caller
 
 
 def _is_plain(request: Request, message: Json) -> bool:
-    headers, method, params = dict(request.scope["headers"]), message.get("method"), message.get("params")
+    headers, method, params = headers_of(request), message.get("method"), message.get("params")
     return (
         headers.get(b"mcp-protocol-version") == _VERSION
         and len(headers) == len(request.scope["headers"])
@@ -143,17 +144,19 @@ class _Reply:
     async def unless_abandoned(self, call: Awaitable[Json]) -> Json | None:
         """A client cancels by hanging up. Most calls have ended before it is worth a task to watch for that."""
         watching: list[asyncio.Task[None]] = []
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None) as abandonment:
-                timer = asyncio.get_running_loop().call_later(
-                    _PATIENT_SECONDS, lambda: watching.append(asyncio.create_task(self._watch(abandonment)))
-                )
-                try:
-                    return await call
-                finally:
-                    timer.cancel()
-                    for task in watching:
-                        task.cancel()
+        own = cast("asyncio.Task[object]", asyncio.current_task())
+        timer = own.get_loop().call_later(
+            _PATIENT_SECONDS, lambda: watching.append(asyncio.create_task(self._watch(own)))
+        )
+        try:
+            return await call
+        except asyncio.CancelledError:
+            if not (watching and watching[0].done()) or own.uncancel():
+                raise
+        finally:
+            timer.cancel()
+            for task in watching:
+                task.cancel()
         if not self._is_streaming:  # Nobody gets this, but an embedding program may expect some reply.
             await self._send({"type": "http.response.start", "status": 400})
         await self._send({"type": "http.response.body"})
@@ -168,11 +171,12 @@ class _Reply:
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
-    async def _watch(self, abandonment: asyncio.Timeout) -> None:
+    async def _watch(self, call: asyncio.Task[object]) -> None:
         while True:
             try:
                 await asyncio.wait_for(self._receive(), PING_SECONDS)
-                return abandonment.reschedule(0)
+                call.cancel()
+                return
             except TimeoutError:
                 if not self._is_streaming:
                     self._is_streaming = True

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import mcp_types as types
 from mcp.server.lowlevel.server import NotificationOptions
@@ -12,22 +12,28 @@ from mcp.server.models import InitializationOptions
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, event_to_notification
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from opentelemetry import trace
 
+from reconciler.backends.client import Client
 from reconciler.model import limits
 from reconciler.model.caller import Caller
-from reconciler.model.snapshot import LIST_NAMES, ListName, Server, unversioned
+from reconciler.model.snapshot import LIST_NAMES, Server, unversioned
 from reconciler.model.template import reach
 from reconciler.model.values import Json
 from reconciler.plan import ServerPlan
 from reconciler.server.audit import Called, Ending, Software
 from reconciler.server.auth.visits import Visits
-from reconciler.server.catalog import Catalog, Services
+from reconciler.server.catalog import Catalog, Paged, Services
 from reconciler.server.client import Context, RequestClient, caller_of, session_of, software_of
 from reconciler.server.listeners import EVERY_LEVEL, Listener, Listeners
 from reconciler.widgets.identity import EXTENSION, MIME_TYPE
 
 TOO_MANY_LISTENERS = f"This server is at its limit of {limits.LISTENERS:,} listeners."
 _HANDSHAKE_NOT_FOUND = -32002
+
+
+def is_traced() -> bool:
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
 
 
 class McpServer(SdkServer[Any]):
@@ -38,6 +44,8 @@ class McpServer(SdkServer[Any]):
         self.listeners = Listeners()
         # Without this lookup the SDK lists every tool on each stateless call.
         super().__init__(server.name, get_tool_input_schema=self._input_schema)
+        (spans,) = self.middleware  # They cost a fifth of a call even when they go nowhere.
+        self.middleware = [lambda ctx, call_next: spans(ctx, call_next) if is_traced() else call_next(ctx)]
         self.extensions = {EXTENSION: {"mimeTypes": [MIME_TYPE]}}
         self._describe(server)
         for name in LIST_NAMES:
@@ -85,16 +93,18 @@ class McpServer(SdkServer[Any]):
         tool = self.catalog.server.tools.get(name)
         return tool.listing["inputSchema"] if tool else None
 
-    async def _list(
-        self, name: ListName | Literal["templates"], ctx: Context, params: types.PaginatedRequestParams
-    ) -> Json:
+    async def _list(self, name: Paged, ctx: Context, params: types.PaginatedRequestParams) -> Json:
         return self.catalog.list(name, params.cursor, caller_of(ctx))
 
-    async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Json:
-        called, started = self.called(params.name, caller_of(ctx), software_of(ctx)), time.monotonic()
+    async def _call(self, ctx: Context, _: types.CallToolRequestParams) -> Json:
+        client = self._client(ctx)
+        return await self.call(client.params, client, software_of(ctx))
+
+    async def call(self, params: Json, client: Client, software: Software) -> Json:
+        called, started = self.called(params["name"], client.caller, software), time.monotonic()
         endings: list[Ending] = ["error"]
         try:
-            return await self.catalog.call(params.name, params.arguments or {}, self._client(ctx), endings.append)
+            return await self.catalog.call(params["name"], params.get("arguments") or {}, client, endings.append)
         except asyncio.CancelledError:
             endings.append("cancelled")
             raise

@@ -1,6 +1,7 @@
 """Reading commits, wherever the repository is."""
 
 import os
+import re
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,40 +13,72 @@ from reconciler.model.errors import Unreachable
 from reconciler.model.tree import File, Tree
 from reconciler.model.values import clipped, printable
 from reconciler.source.base import Source
-from reconciler.source.command import GitRunner
+from reconciler.source.command import GitRunner, Refused
+from reconciler.source.ignore import IGNORE_FILE
 from reconciler.source.layout import Kind, Layout
 from reconciler.source.signers import Signers
 
 _KINDS = {"040000": Kind.FOLDER, "120000": Kind.LINK, "160000": Kind.SUBMODULE}
 _BATCH_BYTES = 16 * limits.MIB
+_PLAIN_CHANGE = re.compile(r":(000000|100\d+) 100\d+ \w+ \w+ [AM]")
+_MANY_FILES = 500
+_FEW_FILES = 100
 _LONGEST_LINK = 4096
 _LONGEST_SUBJECT = 200
 
 
 class CommitTree(Layout):
-    def __init__(self, git: GitRunner, commit: str, root: str) -> None:
+    def __init__(self, git: GitRunner, commit: str, root: str, earlier: "CommitTree | None" = None) -> None:
+        """Given a large `earlier` tree, only what differs from it is read."""
         self.commit = commit
         self._git = git
         self._root = root
+        self._prefix = "" if root == "." else f"{root}/"
         self._folders: dict[str, dict[str, Kind]] = defaultdict(dict)
         self._blobs: dict[str, File] = {}
         self._targets: dict[str, str] | None = None
-        self._links: list[File] = []
-        prefix = "" if root == "." else f"{root}/"
-        arguments = ("--literal-pathspecs", "ls-tree", "-r", "-t", "-l", "-z", "--full-tree", commit, "--")
-        for record in os.fsdecode(git.run(*arguments, prefix or ".").stdout).split("\0")[:-1]:
+        self._links: dict[str, File] = {}
+        if not (earlier and len(earlier._blobs) > _MANY_FILES and self._patch(earlier)):
+            self._add(self._prefix or ".")
+
+    def _add(self, *paths: str) -> None:
+        arguments = ("--literal-pathspecs", "ls-tree", "-r", "-t", "-l", "-z", "--full-tree", str(self.commit), "--")
+        for record in os.fsdecode(self._git.run(*arguments, *paths).stdout).split("\0")[:-1]:
             details, _, path = record.partition("\t")
-            if not path.startswith(prefix):  # `-t` also lists the folders that lead to the root.
+            if not path.startswith(self._prefix):  # `-t` also lists the folders that lead to the root.
                 continue
-            path = path.removeprefix(prefix)
+            path = path.removeprefix(self._prefix)
             mode, object_type, object_id, size = details.split()
             folder, _, name = path.rpartition("/")
             self._folders[folder][name] = kind = _KINDS.get(mode, Kind.FILE)
             if object_type == "blob":
                 # A partial clone has no size for a blob that it lacks. Reading one says so.
                 self._blobs[path] = blob = File(path, int(size) if size.isdigit() else 0, object_id)
-                if kind is Kind.LINK and blob.size <= _LONGEST_LINK:
-                    self._links.append(blob)
+                if kind is Kind.LINK:
+                    self._links[path] = blob
+
+    def _patch(self, earlier: "CommitTree") -> bool:
+        """False, with nothing done, unless a few plain files were added or edited, and that is all."""
+        sides = (str(earlier.commit), str(self.commit), "--", self._prefix or ".")
+        try:
+            said = self._git.run("--literal-pathspecs", "diff-tree", "-r", "-z", "--ignore-submodules=none", *sides)
+        except Refused:  # The earlier commit has left the cache.
+            return False
+        fields = os.fsdecode(said.stdout).split("\0")[:-1]
+        changes, paths = fields[::2], fields[1::2]
+        if not (0 < len(paths) <= _FEW_FILES and all(map(_PLAIN_CHANGE.fullmatch, changes))):
+            return False
+        self._folders.update({folder: dict(children) for folder, children in earlier._folders.items()})
+        self._blobs, self._links = dict(earlier._blobs), dict(earlier._links)
+        self._add(*paths)
+        has_same_rules = not self._links and self._blobs.get(IGNORE_FILE) == earlier._blobs.get(IGNORE_FILE)
+        if has_same_rules and len(self._blobs) == len(earlier._blobs):
+            self.listing = earlier.listing
+        return True
+
+    def find(self, path: str, limit: int) -> File:
+        is_plain = (blob := self._blobs.get(path)) is not None and blob.size <= limit and path not in self._links
+        return blob if is_plain and blob else super().find(path, limit)
 
     @cached_property
     def subject(self) -> str:
@@ -61,7 +94,8 @@ class CommitTree(Layout):
 
     def link_target(self, path: str) -> str:
         if self._targets is None:
-            targets = zip(self._links, self.read(self._links), strict=True)
+            links = [link for link in self._links.values() if link.size <= _LONGEST_LINK]
+            targets = zip(links, self.read(links), strict=True)
             self._targets = {link.path: os.fsdecode(target) for link, target in targets}
         return self._targets.get(path, "/")
 
@@ -99,7 +133,7 @@ class Repository(Source):
     def read(self) -> CommitTree:
         commit = self._tip()
         if self._tree is None or self._tree.commit != commit:
-            self._tree = CommitTree(self._git, commit, self._root)
+            self._tree = CommitTree(self._git, commit, self._root, self._tree)
         return self._tree
 
     def lineage(self) -> list[str]:

@@ -1,12 +1,14 @@
 """Refs, and the kinds of repository."""
 
 import os
+import random
 import subprocess
 
 import pytest
 
 from reconciler.manifest.build import Builder, Settings
 from reconciler.model.errors import Unreachable, UserError
+from reconciler.source import open_source
 from tests.support.repo import Repo, server, write
 
 
@@ -124,3 +126,31 @@ def test_sha256_repositories(tmp_path, source):
 def test_a_source_that_cannot_be_is_refused_at_once(tmp_path, source, location, options, says):
     with pytest.raises(UserError, match=says):
         source(location or tmp_path, **options)
+
+
+def test_a_tree_that_is_patched_from_the_last_equals_one_that_is_read_whole(repo, tmp_path, monkeypatch):
+    monkeypatch.setattr("reconciler.source.repository._MANY_FILES", 0)
+    seeded, names = (
+        random.Random(1),
+        ["a.yaml", "d/b.yaml", "d/e/*.yaml", "f/c.txt", "../out.yaml", ".reconcilerignore"],
+    )
+
+    def opened():
+        return open_source(str(repo.path), ref="HEAD", path="m", state_dir=tmp_path, git_timeout=60)
+
+    def seen(tree):
+        return tree.listing, [tree.find(path, 100) for path in tree.files_in("")]
+
+    repo.commit({"m/keep.yaml": "a"})
+    following = opened()
+    for _ in range(40):
+        following.read()
+        path = repo.path / "m" / seeded.choice(names)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)
+        if (choice := seeded.random()) < 0.8:
+            path.write_text(seeded.choice(["d", "a.yaml", "!nothing"]))
+        elif choice < 0.85 and path.name == "a.yaml":
+            path.symlink_to("keep.yaml")
+        repo.commit()
+        assert seen(following.read()) == seen(opened().read())

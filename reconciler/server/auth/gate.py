@@ -5,6 +5,8 @@ import contextlib
 import re
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import httpx2
@@ -19,7 +21,6 @@ from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import LIST_NAMES, Server
 from reconciler.model.values import printable
 from reconciler.server.access import LOOPBACK_NAMES, METADATA_KEY, Access, challenge, not_allowed, refusal
-from reconciler.server.auth.issuer import Issuer
 from reconciler.server.auth.options import Auth
 from reconciler.server.auth.proxy import METADATA, Proxy
 from reconciler.server.auth.static import StaticTokens
@@ -28,6 +29,9 @@ from reconciler.server.auth.verdicts import BadToken, CannotJudge, Challenged
 from reconciler.server.client import CHALLENGES_KEY
 from reconciler.server.endpoint import Endpoint
 from reconciler.server.gateway import Gateway
+
+if TYPE_CHECKING:
+    from reconciler.server.auth.issuer import Issuer
 
 _BEARER = re.compile(r"bearer +([!-~]+) *", re.IGNORECASE)
 _REVOKE_EVERY = 1
@@ -53,6 +57,8 @@ class Gate:
             if self._static:
                 stack.callback(asyncio.create_task(self._revoke(self._static)).cancel)
             if self._auth.issuer:
+                from reconciler.server.auth.issuer import Issuer  # With it comes cryptography.
+
                 self._issuer = Issuer(self._auth.issuer, await stack.enter_async_context(httpx2.AsyncClient()))
                 self._issuer.refresh()  # So that a wrong URL shows in the log at once.
                 stack.callback(self._issuer.close)
@@ -120,13 +126,13 @@ class Gate:
         await refused(request.scope, request.receive, send)
 
     async def _caller(self, request: Request, server: Server) -> Caller | None:
-        address = request.client.host if request.client else None
+        address, *_ = request.scope.get("client") or [None]
         if not self._auth:
-            return replace(self._access.caller(request), address=address)
+            return _at(address, self._access.caller(request))
         if not (given := request.headers.getlist("authorization")):
             if self._judge and not server.public:
                 await self._judge.ask(None)  # For its challenge, which says where to log in.
-            return replace(OUTSIDER, address=address) if server.public else None
+            return _at(address, OUTSIDER) if server.public else None
         if len(given) > 1 or not (bearer := _BEARER.fullmatch(given[0])):
             raise BadToken("The Authorization header does not hold one bearer token.")
         if self._judge:
@@ -195,6 +201,11 @@ class Gate:
                         caller = listener.opened_by
                         if caller.token and caller.expires_at is None and static.caller(caller.token) != caller:
                             listener.end_stream()
+
+
+@lru_cache(maxsize=1024)
+def _at(address: str | None, caller: Caller) -> Caller:
+    return replace(caller, address=address)
 
 
 def _scopes_of(server: Server) -> list[str]:

@@ -65,7 +65,7 @@ class Item:
     @cached_property
     def encoded(self) -> bytes:
         """Its listing."""
-        return to_json(self.listing)
+        return to_json(self.listing, ensure_ascii=True)
 
 
 @dataclass(frozen=True, eq=False)

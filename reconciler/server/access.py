@@ -2,7 +2,6 @@
 
 import ipaddress
 from collections.abc import Sequence
-from functools import lru_cache
 from urllib.parse import SplitResult, urlsplit
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
@@ -79,12 +78,7 @@ class Access:
 
 
 def is_forwarded(request: Request) -> bool:
-    return _name_a_proxy(tuple(headers_of(request)))
-
-
-@lru_cache(maxsize=64)
-def _name_a_proxy(headers: tuple[bytes, ...]) -> bool:
-    return any(name.startswith(_FORWARDING_HEADERS) for name in headers)
+    return any(name.startswith(_FORWARDING_HEADERS) for name in headers_of(request))
 
 
 def turned_away(request: Request, server: Server, caller: Caller) -> Response:

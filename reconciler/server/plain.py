@@ -13,6 +13,7 @@ from typing import cast
 from weakref import WeakKeyDictionary
 
 import mcp_types as types
+from mcp.server.runner import modern_error_data
 from mcp.shared.exceptions import MCPError
 from mcp_types.methods import serialize_server_result, validate_client_request
 from mcp_types.version import LATEST_MODERN_VERSION
@@ -41,7 +42,11 @@ _OF_META = {*_ENVELOPE, "progressToken"}
 _VERSION = LATEST_MODERN_VERSION.encode()
 _ACCEPTS = (b"application/json, text/event-stream", b"application/json,text/event-stream")
 _JSON = (b"content-type", b"application/json")
-_STREAM = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_STREAM = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache, no-transform"),
+    (b"x-accel-buffering", b"no"),
+]
 _SIEVED = WeakKeyDictionary[Item, bytes]()
 
 
@@ -67,8 +72,13 @@ async def answer(mcp: McpServer, request: Request, message: Json, caller: Caller
     tool = mcp.catalog.view(caller).tools.get(params["name"])
     if tool is None or _may_stream(tool, params):
         return False
-    if result := await reply.unless_abandoned(mcp.call(params, cast(Client, _Quiet(caller, params)), software)):
-        await reply.send(to_json(result | {"_meta": result.get("_meta", {}) | stamp["_meta"]}))
+    try:
+        result = await reply.unless_abandoned(mcp.call(params, cast(Client, _Quiet(caller, params)), software))
+        written = result and to_json(result | {"_meta": result.get("_meta", {}) | stamp["_meta"]})
+    except Exception as error:
+        await reply.send(modern_error_data(error).model_dump_json(exclude_none=True).encode(), b"error")
+    else:
+        await (reply.send(written) if written else reply.close())
     return True
 
 
@@ -139,31 +149,29 @@ class _Reply:
 
     def __init__(self, request_id: int | str, receive: Receive, send: Send) -> None:
         self._id, self._receive, self._send = request_id, receive, send
-        self._is_streaming = False
+        self._watcher: asyncio.Task[None] | None = None
+        self._is_streaming = self._is_pinging = self._is_abandoned = self._is_over = False
 
     async def unless_abandoned(self, call: Awaitable[Json]) -> Json | None:
         """A client cancels by hanging up. Most calls have ended before it is worth a task to watch for that."""
-        watching: list[asyncio.Task[None]] = []
         own = cast("asyncio.Task[object]", asyncio.current_task())
-        timer = own.get_loop().call_later(
-            _PATIENT_SECONDS, lambda: watching.append(asyncio.create_task(self._watch(own)))
-        )
+        timer = own.get_loop().call_later(_PATIENT_SECONDS, self._begin_to_watch, own)
         try:
             return await call
         except asyncio.CancelledError:
-            if not (watching and watching[0].done()) or own.uncancel():
+            if not self._is_abandoned or own.uncancel():
                 raise
+            return None
         finally:
+            self._is_over = True
             timer.cancel()
-            for task in watching:
-                task.cancel()
-        if not self._is_streaming:  # Nobody gets this, but an embedding program may expect some reply.
-            await self._send({"type": "http.response.start", "status": 400})
-        await self._send({"type": "http.response.body"})
-        return None
+            if self._watcher and self._is_pinging:
+                await asyncio.wait([self._watcher])
+            elif self._watcher:
+                self._watcher.cancel()
 
-    async def send(self, result: bytes) -> None:
-        body = b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (to_json(self._id), result)
+    async def send(self, value: bytes, key: bytes = b"result") -> None:
+        body = b'{"jsonrpc":"2.0","id":%b,"%b":%b}' % (to_json(self._id), key, value)
         if self._is_streaming:
             body = b"event: message\r\ndata: %b\r\n\r\n" % body
         else:
@@ -171,14 +179,33 @@ class _Reply:
             await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send({"type": "http.response.body", "body": body})
 
+    async def close(self) -> None:
+        """Nobody gets this, but an embedding program may expect some reply."""
+        if not self._is_streaming:
+            await self._send({"type": "http.response.start", "status": 400})
+        await self._send({"type": "http.response.body"})
+
+    def _begin_to_watch(self, call: asyncio.Task[object]) -> None:
+        self._watcher = asyncio.create_task(self._watch(call))
+
     async def _watch(self, call: asyncio.Task[object]) -> None:
-        while True:
-            try:
-                await asyncio.wait_for(self._receive(), PING_SECONDS)
-                call.cancel()
-                return
-            except TimeoutError:
+        with contextlib.suppress(OSError):  # Some servers report a hang-up so.
+            while not (self._is_over or await self._hangs_up()):
+                self._is_pinging = True
                 if not self._is_streaming:
                     self._is_streaming = True
                     await self._send({"type": "http.response.start", "status": 200, "headers": _STREAM})
                 await self._send({"type": "http.response.body", "body": b": ping\r\n\r\n", "more_body": True})
+                self._is_pinging = False
+        if not self._is_over:
+            self._is_abandoned = True
+            call.cancel()
+
+    async def _hangs_up(self) -> bool:
+        """Before it is time for a ping."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PING_SECONDS):
+                while (await self._receive())["type"] != "http.disconnect":
+                    pass
+                return True
+        return False

@@ -38,7 +38,8 @@ class CommitTree(Layout):
         self._blobs: dict[str, File] = {}
         self._targets: dict[str, str] | None = None
         self._links: dict[str, File] = {}
-        if not (earlier and len(earlier._blobs) > _MANY_FILES and self._patch(earlier)):
+        self._lacks_a_blob = False
+        if not (earlier and len(earlier._blobs) > _MANY_FILES and not earlier._lacks_a_blob and self._patch(earlier)):
             self._add(self._prefix or ".")
 
     def _add(self, *paths: str) -> None:
@@ -54,6 +55,7 @@ class CommitTree(Layout):
             if object_type == "blob":
                 # A partial clone has no size for a blob that it lacks. Reading one says so.
                 self._blobs[path] = blob = File(path, int(size) if size.isdigit() else 0, object_id)
+                self._lacks_a_blob |= not size.isdigit()
                 if kind is Kind.LINK:
                     self._links[path] = blob
 
@@ -113,8 +115,8 @@ class CommitTree(Layout):
                 start = output.index(b"\n", position) + 1
                 if output[position:start].endswith(b" missing\n"):
                     raise Unreachable(f"the repository lacks the content of {file.path}; fetch it in full")
-                yield output[start : start + file.size]
-                position = start + file.size + 1
+                position = start + int(output[position:start].split()[-1]) + 1
+                yield output[start : position - 1]
 
 
 class Repository(Source):

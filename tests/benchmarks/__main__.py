@@ -32,7 +32,7 @@ async def main(options, folder, api):
         options.plot.parent.mkdir(exist_ok=True)
         options.plot.write_text(peers.plot(results))
         print(f"\nThe plot is {options.plot}")
-    tables = {"sizes": scale.sizes(folder, api), "others": scale.others(folder, api, options.seconds)}
+    tables = {"sizes": scale.sizes(folder, api, options.seconds), "others": scale.others(folder, api, options.seconds)}
     for name in (name for name in tables if name in options.only):
         show(await anext(tables[name]), True)
         async for row in tables[name]:
@@ -42,7 +42,7 @@ async def main(options, folder, api):
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--rounds", type=int, default=3)
-parser.add_argument("--seconds", type=float, default=5, help="of each run of calls")
+parser.add_argument("--seconds", type=float, default=4, help="of each run of calls")
 parser.add_argument("--plot", type=Path, default=Path("build/bench.svg"))
 given = parser.parse_args()
 

@@ -1,4 +1,4 @@
-"""The servers that are measured, each with the same tools and its default options, and its log going to a file."""
+"""The servers that are measured, each with the same tools and its log in a file. FastMCP logs only warnings."""
 
 import asyncio
 import contextlib

@@ -6,8 +6,8 @@ import itertools
 import statistics
 import time
 
-from tests.benchmarks.contenders import PATIENCE
-from tests.benchmarks.wire import STATELESS, result_in
+from tests.benchmarks.contenders import PATIENCE, Ours
+from tests.benchmarks.wire import STATELESS
 
 CALLERS = 8
 _POLL_SECONDS = 0.002
@@ -40,12 +40,12 @@ async def list_ms(contender, times):
                 started = time.perf_counter()
                 body = await wire.request("tools/list", cursor)
                 seconds += time.perf_counter() - started
-                page = result_in(body)
+                page = wire.message_in(body)["result"]
                 names += (tool["name"] for tool in page["tools"] if "id" in tool["inputSchema"]["required"])
                 cursor = {"cursor": page["nextCursor"]} if page.get("nextCursor") else None
             assert sorted(name for name in names if name.startswith("tool_")) == sorted(contender.names)
             taken.append(seconds * 1000)
-    return statistics.median(taken)
+    return taken
 
 
 async def calls_per_second(contender, seconds, generation=STATELESS):
@@ -61,7 +61,12 @@ async def calls_per_second(contender, seconds, generation=STATELESS):
                 assert await wire.call(contender.names[number % len(contender.names)], number)
                 counted += start <= time.perf_counter() < start + seconds
 
+    with contextlib.closing(await contender.connect(generation)) as wire:
+        refused = await wire.ask("tools/call", name=contender.names[0], arguments={"id": "a", "limit": "many"})
+        assert "error" in refused or refused["result"]["isError"], "arguments are not being checked"
     await asyncio.gather(*(caller() for _ in range(CALLERS)))
+    if isinstance(contender, Ours):
+        assert (contender.folder / "log").read_text().count('"event":"call"') > next(numbers), "calls are not audited"
     return counted / seconds
 
 

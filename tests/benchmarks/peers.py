@@ -26,22 +26,29 @@ class Work(NamedTuple):
 CHANGE = Work("One file changed, 10,000 tools", "ms", 75, 200)
 START = Work("Start to ready, 10,000 tools", "ms", 2, 4)
 LIST = Work("All of tools/list, 10,000 tools", "ms", 1.2, 3)
+FIRST_LIST = LIST._replace(title="The first tools/list after a start")
 CALLS = Work("8 callers, 1,000 tools", "calls/s", 1, 2)
 MEMORY = Work("Resident memory, 10,000 tools", "MB", 1 / 1.25, 1 / 0.8)
+LATER_MEMORY = MEMORY._replace(title="Resident memory after the changes")
 SIDECAR = Work("Through a sidecar, 8 callers", "calls/s", 2, 5, FastMcp.title)
 
 
 async def run(folder, api, rounds, seconds):
-    samples = {work: defaultdict(list) for work in (CHANGE, START, LIST, CALLS, MEMORY, SIDECAR)}
+    samples = {
+        work: defaultdict(list) for work in (CHANGE, START, LIST, FIRST_LIST, CALLS, MEMORY, LATER_MEMORY, SIDECAR)
+    }
     for turn in range(rounds):
         home, kinds = folder / str(turn), [Ours, Toolbox, FastMcp]
         for kind in kinds[turn % 3 :] + kinds[: turn % 3]:
             async with kind(home / f"large-{kind.title}", api, names_in(10_000, 100)).running() as large:
                 samples[START][kind.title].append(large.start_seconds * 1000)
-                samples[LIST][kind.title].append(await measures.list_ms(large, 5))
+                first, *later = await measures.list_ms(large, 6)
+                samples[FIRST_LIST][kind.title].append(first)
+                samples[LIST][kind.title].append(statistics.median(later))
                 samples[MEMORY][kind.title].append(large.resident_mb())
                 if kind.can_change:
-                    samples[CHANGE][kind.title].append(await measures.change_ms(large, 9 if kind is Ours else 3))
+                    samples[CHANGE][kind.title].append(await measures.change_ms(large, 9 if kind is Ours else 2))
+                    samples[LATER_MEMORY][kind.title].append(large.resident_mb())
             async with kind(home / f"small-{kind.title}", api, names_in(1000, 100)).running() as small:
                 samples[CALLS][kind.title].append(await measures.calls_per_second(small, seconds))
         async with Toolbox(home / "upstream", api, names_in(10, 100)).running() as upstream:

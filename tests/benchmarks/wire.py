@@ -1,7 +1,7 @@
 """An MCP client that takes little of the two cores from what it measures."""
 
 import asyncio
-import contextlib
+import re
 
 import httptools
 from pydantic_core import from_json, to_json
@@ -20,7 +20,7 @@ class Wire(asyncio.Protocol):
     def __init__(self, port, path):
         self.port, self.path, self.session = port, path, None
         self.parser = httptools.HttpResponseParser(self)
-        self.on_event = None
+        self.on_event, self.last_id = None, 0
 
     @classmethod
     async def open(cls, port, path, generation=STATELESS):
@@ -73,16 +73,24 @@ class Wire(asyncio.Protocol):
         if self.generation == STATELESS:
             params["_meta"] = ENVELOPE
             headers = f"Mcp-Method: {method}\r\n" + (f"Mcp-Name: {params['name']}\r\n" if "name" in params else "")
-        return self.send({"id": 1, "method": method, "params": params}, headers)
+        self.last_id += 1
+        return self.send({"id": self.last_id, "method": method, "params": params}, headers)
 
     async def ask(self, method, **params):
-        """The result, or None for an error."""
-        return result_in(await self.request(method, params))
+        return self.message_in(await self.request(method, params))
+
+    def message_in(self, body):
+        if self.parser.get_status_code() == 503:
+            raise ConnectionError("not ready")
+        message = from_json(body if body.startswith(b"{") else body.rpartition(b"data:")[2])
+        assert message["id"] == self.last_id, message
+        return message
 
     async def call(self, name, number):
         """Whether the tool is there. If it is, its reply must be what the backend says to these arguments."""
-        result = await self.ask("tools/call", name=name, arguments={"id": f"r{number}", "limit": 5})
-        if result is None or (result.get("isError") and "Unknown tool" in str(result)):
+        message = await self.ask("tools/call", name=name, arguments={"id": f"r{number}", "limit": 5})
+        if (result := message.get("result")) is None or result.get("isError"):
+            assert re.search("Unknown tool|does not exist", str(message)), message
             return False
         assert from_json(result["content"][0]["text"]) == {"target": f"/{name}/r{number}?limit=5"}, result
         return True
@@ -95,8 +103,4 @@ class Wire(asyncio.Protocol):
         else:
             self.send(None)
         await self.began
-
-
-def result_in(body):
-    with contextlib.suppress(ValueError):
-        return from_json(body if body.startswith(b"{") else body.rpartition(b"data:")[2]).get("result")
+        assert self.parser.get_status_code() == 200

@@ -12,6 +12,7 @@ from starlette.testclient import TestClient
 from reconciler import Reconciler
 from reconciler.model import limits
 from reconciler.server import plain
+from tests.support.backend import Backend
 from tests.support.clients import stateless
 from tests.support.repo import PAGE, server, tool, write
 from tests.support.serving import PATIENCE
@@ -28,6 +29,9 @@ TOOLS = [
     tool("shown", ui={"entry": "w.html"}, meta={"k": {"a": [1.5]}}),
     tool("embedded", ui={"entry": "w.html", "embed": True}),
     tool("routed", inputSchema={"type": "object", "properties": {"a": {"type": "string", "x-mcp-header": "A"}}}),
+    tool("fetches", http={"url": "${var.API}/echo"}, inputSchema={"type": "object", "properties": PROPERTIES}),
+    tool("crashes", http={"url": "${var.API}/huge", "select": "floor(body)"}),
+    tool("not_json", http={"url": "${var.API}/huge", "select": "&a"}),
     tool("scoped", scopes="staff"),
 ]
 VALUES = st.recursive(
@@ -52,7 +56,9 @@ HEADERS = [
 @pytest.fixture(scope="module")
 def both(tmp_path_factory):
     """Gives the two replies to a request, and whether the first came the short way."""
-    root = write(tmp_path_factory.mktemp("root"), {"s.yaml": server(*TOOLS, version="1"), "w.html": PAGE})
+    root = write(
+        tmp_path_factory.mktemp("root"), {"s.yaml": server(*TOOLS, version="1", vars={"API": None}), "w.html": PAGE}
+    )
     taken, real = [], plain.answer
 
     async def noting(*arguments):
@@ -67,11 +73,15 @@ def both(tmp_path_factory):
         assert not any(taken[1:])
         return [(each.status_code, each.headers.get("content-type"), _body(each)) for each in replies], any(taken)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, Backend() as api:
+        api.routes["/echo"] = lambda request: (200, {"target": request.target})
+        api.routes["/huge"] = lambda _: (200, b"1e999")
         patch.setattr(plain, "answer", noting)
         patch.setattr(limits, "PAGE_BYTES", 500)
         patch.setattr("sse_starlette.sse.AppStatus.enable_automatic_graceful_drain", True)
-        with TestClient(Reconciler(root, no_auth=True).app, base_url="http://localhost") as client:
+        with TestClient(
+            Reconciler(root, no_auth=True, var={"API": api.url}).app, base_url="http://localhost"
+        ) as client:
             yield ask
 
 

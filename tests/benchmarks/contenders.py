@@ -40,7 +40,7 @@ pathParams:
 queryParams:
   - {{name: limit, type: integer, description: The most rows to give., required: false}}
 """
-PATIENCE = 600
+PATIENCE = 180
 
 
 def names_in(tools, per_file):

@@ -1,6 +1,7 @@
 """Us alone, as the repository and the audience grow."""
 
 import statistics
+import sys
 import time
 
 from tests.benchmarks import measures
@@ -8,7 +9,7 @@ from tests.benchmarks.contenders import Ours, OursInPython, names_in
 from tests.benchmarks.wire import HANDSHAKE, STATELESS
 from tests.support.serving import run
 
-SIZES = (10, 1000, 10_000, 50_000)
+SIZES = (10, 1000, 10_000, 49_990)  # The limit is 50,000, and the commits add some.
 _IDLE_SECONDS = 10  # One poll.
 
 
@@ -29,6 +30,7 @@ async def _of(folder, api, tools, per_file, seconds):
         for name, generation in (("stateless", STATELESS), ("handshake", HANDSHAKE)):
             for number in (500, 5000):
                 wholes[f"{number:,} {name} listeners, ms"] = await measures.notify_ms(ours, number, generation)
+    print(f"({tools:,} tools, {per_file} in a file: done)", file=sys.stderr, flush=True)
     return figures | {title: f"{figure:,.0f}" for title, figure in wholes.items()} | {"Idle CPU, %": f"{idle:.1f}"}
 
 

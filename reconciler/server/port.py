@@ -32,16 +32,15 @@ def bind(host: str, port: int, option: str) -> socket.socket:
 
 
 async def serve(app: ASGIApp, sock: socket.socket, stop: asyncio.Event, drain: Drain | None = None) -> None:
-    server = _Server(app, drain)
+    server = _Server(app, stop, drain)
     serving = asyncio.create_task(server.serve([sock]))
     serving.add_done_callback(lambda _: stop.set())
     await stop.wait()
-    server.should_exit = True
     await serving
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: ASGIApp, drain: Drain | None) -> None:
+    def __init__(self, app: ASGIApp, stop: asyncio.Event, drain: Drain | None) -> None:
         config = uvicorn.Config(
             app,
             interface="asgi3",
@@ -55,7 +54,15 @@ class _Server(uvicorn.Server):
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         )
         super().__init__(config)
+        self._stop = stop
         self._drain = drain
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, to see if it should stop. The Date header needs only one."""
+        while not (await self.on_tick(0) or self._stop.is_set()):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._stop.wait()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:

@@ -144,7 +144,9 @@ class Controller:
                 await asyncio.to_thread(self._tidy)
             failures = failures + 1 if outcome.failure else 0
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), outcome.delay(self._status.state, self._interval, failures))
+                # Not wait_for: in Python 3.11 it drops a cancellation that comes together with a wake-up.
+                async with asyncio.timeout(outcome.delay(self._status.state, self._interval, failures)):
+                    await self._wake.wait()
 
     async def _pass(self) -> Outcome:
         while True:

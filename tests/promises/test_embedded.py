@@ -19,6 +19,7 @@ from reconciler import Reconciler
 from tests.support.clients import TOOLS, bearer, connect, listening, names, read, stateless, widget_uri
 from tests.support.identity import tokens_file
 from tests.support.repo import PAGE, server, tool, write
+from tests.support.serving import PATIENCE
 from tests.support.upstreams import called, sidecar
 from tests.upstreams import shop, weather
 
@@ -109,6 +110,19 @@ async def test_only_public_servers_answer_unless_told_otherwise(tmp_path):
         for _ in range(2):
             async with reconciler.running():
                 assert ("given" in (await ask("open")).text, (await ask("shop")).status_code) == (True, 403)
+
+
+async def test_it_stops_however_soon_after_its_start(tmp_path):
+    reconciler = Reconciler(write(tmp_path, {"s.yaml": server()}))
+
+    async def start_and_stop(turns):
+        async with reconciler.running():
+            for _ in range(turns):
+                await asyncio.sleep(0)
+
+    for turns in range(60):
+        stopped, _ = await asyncio.wait([asyncio.create_task(start_and_stop(turns))], timeout=PATIENCE)
+        assert [task.result() for task in stopped] == [None]
 
 
 async def test_the_admin_port_says_why_a_revision_is_not_served(tmp_path):

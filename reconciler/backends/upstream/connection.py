@@ -131,7 +131,8 @@ class Connection:
                 continue
             looked_at = time.monotonic()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), self._interval)
+                async with asyncio.timeout(self._interval):
+                    await self._wake.wait()
             if (rest := time.monotonic() - looked_at) < _LONGEST_PAUSE:
                 await asyncio.sleep(pause - rest)
             else:
@@ -199,7 +200,8 @@ class Connection:
             headers = await self.links.headers()
             if link.generation == "stateless":
                 with contextlib.suppress(TimeoutError):  # The poll covers an upstream that does not tell.
-                    await asyncio.wait_for(self._listen(link, wanted, headers), _SUBSCRIBE_SECONDS)
+                    async with asyncio.timeout(_SUBSCRIBE_SECONDS):
+                        await self._listen(link, wanted, headers)
             elif link.can("resources", "subscribe"):
                 for uri in wanted ^ link.subscribed:
                     with contextlib.suppress(MCPError):

@@ -38,5 +38,8 @@ def run(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
         await service(stop)
+        # Closing the loop would restore the default, and a second SIGTERM would then spoil a clean exit.
+        asyncio.get_running_loop().remove_signal_handler(signal.SIGTERM)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
     uvloop.run(main())

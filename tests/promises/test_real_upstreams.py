@@ -27,7 +27,8 @@ def test_a_fastmcp_server_gets_a_widget_by_commit(repo, upstream, serve, host):
     page = (PROJECT / "reconciler/cli/starter/hello.html").read_bytes()
     serving.applied(
         repo.commit(
-            sidecar(weather, {"name": "forecast", "upstream": "u", "ui": {"entry": "w.html"}}) | {"w.html": page}
+            sidecar(weather, {"name": "forecast", "upstream": "u", "ui": {"entry": "w.html", "runtime": True}})
+            | {"w.html": page}
         )
     )
     assert tools(serving.url())["forecast"]["description"] == "Tomorrow's weather."

@@ -69,7 +69,6 @@ class _Bindings:
 
     def __init__(self, server: Server | None) -> None:
         self._server = server
-        self._widgets = {w.listing["uri"]: w for same in (server.widgets.values() if server else ()) for w in same}
         self._tools: dict[str, list[str]] = defaultdict(list)
         for name in sorted(server.tools) if server else ():
             self._tools[self.uri_of(name)].append(name)
@@ -78,7 +77,8 @@ class _Bindings:
         return self._server.tools[tool].widget_uri if self._server and tool in self._server.tools else ""
 
     def widget_of(self, tool: str) -> Widget | None:
-        return self._widgets.get(self.uri_of(tool))
+        server = self._server
+        return server.widget_of(server.tools[tool]) if server and tool in server.tools else None
 
     def tools_of(self, widget: Widget) -> list[str]:
         return self._tools[widget.listing["uri"]]

@@ -5,6 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
+from reconciler.model.template import ABSENT, reach
 from reconciler.widgets.inject import injected, prepended
 from reconciler.widgets.mcp_ui import feature
 from reconciler.widgets.origin import html_without_origin
@@ -25,9 +26,8 @@ class View(NamedTuple):
     @classmethod
     def of(cls, html: str, ui: Any) -> "View":
         """`html` is as a client reads it, and `ui` its `_meta.ui`."""
-        asked = _member(ui, "permissions")
-        allow = "; ".join(f"{feature(name)} *" for name in _PERMISSIONS if _member(asked, name) is not None)
-        return cls(_watched(html), _policy(_member(ui, "csp")), allow)
+        asked = [name for name in _PERMISSIONS if reach(ui, ("permissions", name)) not in (None, ABSENT)]
+        return cls(_watched(html), _policy(ui), "; ".join(f"{feature(name)} *" for name in asked))
 
     @property
     def headers(self) -> dict[str, str]:
@@ -47,9 +47,9 @@ def _watched(html: str) -> str:
     return prepended(html, f'<script src="{MONITOR}" data-start="{first}" data-shift="{shift}"></script>')
 
 
-def _policy(csp: Any) -> str:
+def _policy(ui: Any) -> str:
     def origins(key: str, otherwise: str = "") -> str:
-        listed = given if isinstance(given := _member(csp, key), list) else []
+        listed = given if isinstance(given := reach(ui, ("csp", key)), list) else []
         return " ".join(each for each in map(str, listed) if _SOURCE.fullmatch(each)) or otherwise
 
     resources, nothing, own = origins("resourceDomains"), "'none'", "'self'"
@@ -66,7 +66,3 @@ def _policy(csp: Any) -> str:
         "form-action": nothing,
     }
     return "; ".join(f"{name} {sources.strip()}" for name, sources in directives.items())
-
-
-def _member(value: Any, key: str) -> Any:
-    return value.get(key) if isinstance(value, dict) else None

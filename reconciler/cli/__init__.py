@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 import traceback
 from typing import Annotated
@@ -14,6 +15,8 @@ from reconciler.model.values import printable
 
 # Git sets these for its hooks, and they would point our git at the hook's repository.
 _HOOK_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR")
+# Kubernetes sets one in every pod for each Service, so those named reconciler and reconciler-admin would set our ports.
+_SERVICE_LINK = re.compile(r"RECONCILER_(\w+_)?PORT=(tcp|udp|sctp)://")
 # Importing and compiling make few cycles. At the default of 700, looking for them takes a fifth of a start.
 _OBJECTS_A_COLLECTION = 50_000
 
@@ -53,11 +56,16 @@ def _root(
     """GitOps for MCP servers: commit a manifest and a widget, and they go live."""
 
 
+def _drop_foreign_variables() -> None:
+    for name, value in list(os.environ.items()):
+        if name in _HOOK_VARIABLES or _SERVICE_LINK.match(f"{name}={value}"):
+            del os.environ[name]
+
+
 def main() -> None:
     """Exit 1 is a command's own answer, so every failure to do the job is exit 2."""
     gc.set_threshold(_OBJECTS_A_COLLECTION)
-    for name in _HOOK_VARIABLES:
-        os.environ.pop(name, None)
+    _drop_foreign_variables()
     try:
         app(prog_name="reconciler")
     except SystemExit as ending:

@@ -1,0 +1,36 @@
+# The reconciler beside a server that knows nothing of it:  docker compose --file deploy/compose.yaml up --build
+# Clients use http://127.0.0.1:8808/mcp. Edit example/mcp, and they are told.
+name: mcp-reconciler
+
+x-container: &container
+  build: {context: .., dockerfile: deploy/Dockerfile}
+  read_only: true
+  tmpfs: [/tmp]
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+services:
+  # Put your own server here. This one borrows our image for its Python and its MCP SDK.
+  weather:
+    <<: *container
+    entrypoint: [tini, --, python, /app/server.py, 0.0.0.0]
+    volumes: ["./example/server.py:/app/server.py:ro"]
+
+  reconciler:
+    <<: *container
+    command: [serve, /mcp, --server, weather]
+    environment:
+      RECONCILER_VAR_WEATHER_URL: http://weather:8000/mcp
+      # Take this out before you publish the port beyond loopback. See docs/callers.md.
+      RECONCILER_NO_AUTH: "true"
+    ports: ["127.0.0.1:8808:8808"]
+    volumes: ["./example/mcp:/mcp:ro", "state:/var/lib/reconciler"]
+    depends_on: [weather]
+    stop_grace_period: 75s
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8808/readyz')"]
+      interval: 10s
+      start_period: 1m
+
+volumes:
+  state:

@@ -1,0 +1,40 @@
+{{/* Values that cannot go together. The schema could refuse them too, but could not say why, and would print a password. */}}
+{{- define "reconciler.checks" -}}
+{{- $source := .Values.source -}}
+{{- $auth := .Values.auth -}}
+{{- $ingress := .Values.ingress -}}
+{{- $metrics := .Values.metrics -}}
+{{- $isHttp := regexMatch "^https?://" $source.url -}}
+{{- $isSsh := regexMatch "^(ssh://|[^/:]+:([^/]|/[^/]))" $source.url -}}
+{{- $hasTokens := or $auth.tokens $auth.tokensFrom -}}
+{{- $policy := .Values.networkPolicy -}}
+{{- range list
+  (list (not $source.url) "source.url is needed: the git repository that holds the manifests")
+  (list (regexMatch "^[a-z]+://[^/@]*:[^/]*@" $source.url) "source.url has a password, which would show in the pod's spec; put it in a Secret, and name that in source.tokenFrom")
+  (list (and $source.tokenFrom (not $isHttp)) "source.tokenFrom has no use unless source.url is https or http")
+  (list (and (or $source.sshKeyFrom $source.knownHosts) (not $isSsh)) "source.sshKeyFrom and source.knownHosts have no use unless source.url is ssh")
+  (list (and $isSsh (not (and $source.sshKeyFrom $source.knownHosts))) "an ssh source.url needs source.sshKeyFrom and source.knownHosts")
+  (list (and $auth.disabled (or $hasTokens $auth.issuer $auth.upstream)) "auth.disabled cannot go with a way to authenticate; give one or the other")
+  (list (and $auth.tokens $auth.tokensFrom) "give auth.tokens or auth.tokensFrom, not both")
+  (list (and $auth.audiences (not $auth.issuer)) "auth.audiences needs auth.issuer")
+  (list (and $auth.issuer (not .Values.publicUrl)) "auth.issuer needs publicUrl, which is what tokens are issued for")
+  (list (and $auth.upstream (or $hasTokens $auth.issuer)) "auth.upstream alone judges tokens; give no other way")
+  (list (and $auth.upstream (not .Values.server)) "auth.upstream needs server")
+  (list (and .Values.image.tag .Values.image.digest) "give image.tag or image.digest, not both")
+  (list (and .Values.autoscaling.enabled (gt (int .Values.autoscaling.minReplicas) (int .Values.autoscaling.maxReplicas))) "autoscaling.minReplicas is above autoscaling.maxReplicas")
+  (list (and $ingress.enabled (not .Values.publicUrl)) "ingress.enabled needs publicUrl, which gives its host and path")
+  (list (and $ingress.enabled $ingress.tlsSecretName (not (hasPrefix "https://" .Values.publicUrl))) "ingress.tlsSecretName needs an https publicUrl")
+  (list (and $ingress.enabled (eq $ingress.controller "other") (ne $ingress.stickyBy "none")) "the chart cannot make another controller sticky; do that in ingress.annotations or service.annotations, and set ingress.stickyBy to none")
+  (list (and $metrics.serviceMonitor.enabled (not $metrics.enabled)) "metrics.serviceMonitor.enabled needs metrics.enabled")
+  (list (and $metrics.alerts.enabled (not $metrics.serviceMonitor.enabled)) "metrics.alerts.enabled needs metrics.serviceMonitor.enabled, whose labels its rules select")
+  (list (and $policy.enabled $metrics.enabled (not $policy.metricsFrom)) "networkPolicy.metricsFrom is empty, so nothing could scrape the metrics")
+  (list (and $policy.enabled $policy.metricsFrom (not $metrics.enabled)) "networkPolicy.metricsFrom needs metrics.enabled")
+-}}
+{{- if first . }}{{ fail (last .) }}{{ end -}}
+{{- end -}}
+{{- range $auth.tokens -}}
+{{- if not (regexMatch "^[0-9a-fA-F]{64}$" .sha256) -}}
+{{- fail (print "auth.tokens: the sha256 of " .sub " should be the 64 hex digits of a token's SHA-256, and not the token") -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

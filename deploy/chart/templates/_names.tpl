@@ -1,0 +1,29 @@
+{{/* Short enough to take a suffix. */}}
+{{- define "reconciler.name" -}}
+{{- $name := contains "reconciler" .Release.Name | ternary .Release.Name (print .Release.Name "-reconciler") -}}
+{{- $name | replace "." "-" | trunc 55 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "reconciler.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "reconciler.labels" -}}
+{{ include "reconciler.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* Takes the root as `root`, and perhaps `suffix`, `labels` and `annotations`. */}}
+{{- define "reconciler.metadata" -}}
+metadata:
+  name: {{ include "reconciler.name" .root }}{{ .suffix }}
+  namespace: {{ .root.Release.Namespace | quote }}
+  labels:
+    {{- merge (include "reconciler.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+  {{- with .annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- end -}}

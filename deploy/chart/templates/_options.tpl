@@ -1,0 +1,78 @@
+{{/* The files that options name, each under its option's name: those whose text is in the values… */}}
+{{- define "reconciler.ownFiles" -}}
+{{- $auth := .Values.auth -}}
+{{- if not (or $auth.disabled $auth.upstream $auth.tokensFrom) }}
+tokens-file: {{ $auth.tokens | default list | toYaml | quote }}
+{{- end }}
+{{- with .Values.source.knownHosts }}
+known-hosts-file: {{ quote . }}
+{{- end }}
+{{- with .Values.source.allowedSigners }}
+allowed-signers: {{ quote . }}
+{{- end }}
+{{- end -}}
+
+{{/* …and those that are a key of a Secret. */}}
+{{- define "reconciler.secretFiles" -}}
+{{- range $option, $from := dict
+  "git-token-file" .Values.source.tokenFrom
+  "ssh-key-file" .Values.source.sshKeyFrom
+  "webhook-secret-file" .Values.source.webhookSecretFrom
+  "tokens-file" .Values.auth.tokensFrom
+  "admin-token-file" .Values.adminTokenFrom
+}}
+{{- with $from }}
+{{ $option }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Files are named in variables, so that `kubectl exec … reconciler status` finds the admin token too. */}}
+{{- define "reconciler.env" -}}
+{{- $files := merge (include "reconciler.ownFiles" . | fromYaml) (include "reconciler.secretFiles" . | fromYaml) -}}
+{{- $env := list -}}
+{{- range keys $files | sortAlpha -}}
+{{- $env = append $env (dict "name" (print "RECONCILER_" (upper . | replace "-" "_")) "value" (print "/run/reconciler/files/" .)) -}}
+{{- end -}}
+{{- concat $env .Values.extraEnv | toYaml -}}
+{{- end -}}
+
+{{- define "reconciler.args" -}}
+{{- $values := .Values -}}
+{{- $name := include "reconciler.name" . -}}
+{{- $inNamespace := print $name "." .Release.Namespace -}}
+{{- $hosts := list $name $inNamespace (print $inNamespace ".svc") (print $inNamespace ".svc." $values.clusterDomain) -}}
+{{- $vars := list -}}
+{{- range $var, $value := $values.vars }}{{ $vars = append $vars (print $var "=" $value) }}{{ end -}}
+
+{{- $args := list "serve" $values.source.url -}}
+{{- range $option, $given := dict
+  "admin-host" (ternary "0.0.0.0" "" $values.metrics.enabled)
+  "allow-exec" $values.allowExec
+  "allowed-host" (concat $hosts $values.allowedHosts)
+  "allowed-origin" $values.allowedOrigins
+  "auth-audience" $values.auth.audiences
+  "auth-issuer" $values.auth.issuer
+  "auth-upstream" $values.auth.upstream
+  "interval" $values.source.interval
+  "no-auth" $values.auth.disabled
+  "path" $values.source.path
+  "public-url" $values.publicUrl
+  "ref" $values.source.ref
+  "secrets-dir" (and $values.secrets "/run/reconciler/secrets")
+  "server" $values.server
+  "var" $vars
+-}}
+{{- range kindIs "slice" $given | ternary $given (list $given) | compact -}}
+{{- $args = append $args (kindIs "bool" . | ternary (print "--" $option) (print "--" $option "=" .)) -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The kubelet would fill in $(NAME), and turn $$ into $. */}}
+{{- range $args }}
+- {{ replace "$" "$$" . | toJson }}
+{{- end }}
+{{- range $values.extraArgs }}
+- {{ toJson . }}
+{{- end }}
+{{- end -}}

@@ -1,0 +1,11 @@
+{{- if .Values.disruptionBudget.enabled }}
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "reconciler.metadata" (dict "root" .) }}
+spec:
+  maxUnavailable: {{ .Values.disruptionBudget.maxUnavailable }}
+  unhealthyPodEvictionPolicy: AlwaysAllow  # A pod that has nothing to serve must not hold up a node's drain.
+  selector:
+    matchLabels:
+      {{- include "reconciler.selector" . | nindent 6 }}
+{{- end }}

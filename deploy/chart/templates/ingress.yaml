@@ -1,0 +1,36 @@
+{{- with .Values.ingress }}
+{{- if .enabled }}
+{{- $url := urlParse $.Values.publicUrl -}}
+{{- $prefix := trimSuffix "/" $url.path -}}
+{{- $paths := list ($prefix | default "/") -}}
+{{/* OAuth's discovery puts a path prefix after the well-known part. */}}
+{{- if and $prefix (or $.Values.auth.issuer $.Values.auth.upstream) }}
+{{- $paths = append $paths (print "/.well-known/oauth-protected-resource" $prefix) }}
+{{- end }}
+{{- if and $prefix $.Values.auth.upstream }}
+{{- $paths = append $paths (print "/.well-known/oauth-authorization-server" $prefix) }}
+{{- end }}
+{{- $ours := include (print "reconciler.ingress." .controller) . | fromYaml -}}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+{{ include "reconciler.metadata" (dict "root" $ "annotations" (mergeOverwrite $ours .annotations)) }}
+spec:
+  {{- with .className | default (ne .controller "other" | ternary .controller "") }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
+  {{- with .tlsSecretName }}
+  tls:
+    - {hosts: [{{ quote $url.hostname }}], secretName: {{ quote . }}}
+  {{- end }}
+  rules:
+    - host: {{ quote $url.hostname }}
+      http:
+        paths:
+          {{- range $paths }}
+          - path: {{ quote . }}
+            pathType: Prefix
+            backend:
+              service: {name: {{ include "reconciler.name" $ }}, port: {name: http}}
+          {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,111 @@
+# Only source.url is needed. A `…From` value names one key of a Secret of yours, as {name: git, key: token}.
+# Each is mounted as a file, and read again when it changes. docs/deploy.md has the rest.
+
+source:
+  url: ""               # https, http, ssh or user@host:path, with no password in it
+  ref: ""               # default: the remote's default branch
+  path: ""              # the folder that holds the manifests
+  interval: 10s
+  tokenFrom: {}         # for https
+  sshKeyFrom: {}        # for ssh
+  knownHosts: ""        # for ssh: the lines of a known_hosts file
+  allowedSigners: ""    # the lines of an allowed_signers file, to serve only signed commits
+  webhookSecretFrom: {}
+
+server: ""              # serve this Server alone, at /mcp too
+publicUrl: ""           # as clients write it, with any path prefix. The Ingress is made from it
+allowedHosts: []        # beside that of publicUrl and the Service's names
+allowedOrigins: []
+allowExec: false        # whoever can commit can then run code in the pod
+vars: {}                # {SHOP: "https://shop.example.com"}
+
+# Secrets whose keys are the manifests' ${secret.…}. For one Server alone:
+# {name: shop, items: [{key: TOKEN, path: orders/TOKEN}]}
+secrets: []
+
+# As it stands, only public Servers answer, and every other gives 401.
+auth:
+  tokens: []            # the entries that `reconciler token` prints, which hold no token
+  tokensFrom: {}        # or a file of them
+  issuer: ""            # an OAuth issuer, with or without tokens. Needs publicUrl
+  audiences: []
+  upstream: ""          # instead: the upstream at this URL judges each token. Needs server
+  disabled: false       # instead: anyone who can reach the Service may call
+
+adminTokenFrom: {}      # with metrics.enabled, `reconciler status` and its kin work only if there is one
+
+image:
+  repository: mcp-reconciler
+  tag: ""               # default: the chart's appVersion
+  digest: ""            # instead of the tag
+  pullPolicy: IfNotPresent
+  pullSecrets: []       # [{name: registry}]
+
+replicas: 2             # unless autoscaling is enabled
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  targetCpuPercent: 70  # of the request
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# A pod that is told to stop goes on accepting calls for drainSeconds, while proxies learn that it is going.
+# Then its calls have callSeconds to finish. Make that your longest tool timeout.
+shutdown:
+  drainSeconds: 10
+  callSeconds: 60
+
+resources:              # one replica uses about one core at most
+  requests: {cpu: 250m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+service:
+  type: ClusterIP
+  port: 80
+  sessionAffinity: ClientIP
+  annotations: {}
+
+ingress:
+  enabled: false
+  controller: haproxy   # whose annotations to write: haproxy, nginx, or other for none
+  className: ""         # default: haproxy or nginx, or for other the cluster's default
+  stickyBy: token       # token, address or none
+  tlsSecretName: ""
+  annotations: {}       # these win over ours
+
+metrics:
+  enabled: false        # opens the admin port beyond loopback, and gives it a Service
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  alerts:
+    enabled: false      # alerts.yml as a PrometheusRule. Needs the ServiceMonitor
+    labels: {}
+
+networkPolicy:
+  enabled: false
+  from:                 # who may reach the main port; add your ingress controller
+    - podSelector: {}
+  metricsFrom: []       # who may reach the admin port
+  egress: []            # if there are any, these rules and DNS are all that the pod may reach
+
+serviceAccountName: ""
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+clusterDomain: cluster.local
+
+extraArgs: []           # any other option of `reconciler serve`
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

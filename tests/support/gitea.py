@@ -1,5 +1,6 @@
 """A real Gitea on loopback, with the users ada and bob."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -93,8 +94,8 @@ class Gitea:
         return f"{self.url.replace('//', f'//ada:{PASSWORD}@')}/ada/{name}.git"
 
 
-@pytest.fixture(scope="session")
-def gitea():
+@contextlib.contextmanager
+def started():
     with tempfile.TemporaryDirectory() as home:  # pytest's own folders are closed to other users.
         running = Gitea(Path(home))
         try:
@@ -104,3 +105,9 @@ def gitea():
             if process := getattr(running, "process", None):
                 process.terminate()
                 process.wait(PATIENCE)
+
+
+@pytest.fixture(scope="session")
+def gitea():
+    with started() as running:
+        yield running

@@ -1,0 +1,150 @@
+"""What the chart makes of its values, and which it refuses."""
+
+import copy
+import json
+import re
+import subprocess
+import tomllib
+
+import pytest
+import typer.main
+import yaml
+
+from reconciler.cli import app
+from tests.support.outside import program
+from tests.support.rendering import CHART, DEPLOY, SOURCE, chart, containers, helm, pod_spec, the
+from tests.support.repo import PROJECT
+
+DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
+SCHEMA = json.loads((CHART / "values.schema.json").read_text())
+KEY = {"name": "git", "key": "token"}
+PUBLIC = {"publicUrl": "https://mcp.example.com"}
+
+
+def values_in(schema, path=()):
+    for name, inner in schema["properties"].items():
+        yield from values_in(inner, (*path, name)) if "properties" in inner else [(*path, name)]
+
+
+def at(values, path):
+    return at(values.get(path[0], {}), path[1:]) if path else values
+
+
+def test_the_schema_has_each_value_and_no_other():
+    def paths(values, schema, path=()):
+        for name, value in values.items():
+            inner = schema["properties"][name]
+            yield from paths(value, inner, (*path, name)) if "properties" in inner else [(*path, name)]
+
+    assert set(paths(DEFAULTS, SCHEMA)) == set(values_in(SCHEMA)) - {("global",)}
+    assert helm({"source": {"url": SOURCE}, "replicaCount": 3}).stderr.count("replicaCount") == 1
+
+
+def test_no_value_is_accepted_and_ignored(everything):
+    """Without any one of them, the result differs or is refused."""
+    whole = helm(everything).stdout
+    given = [path for path in values_in(SCHEMA) if at(everything, path)]
+    for *parents, name in given:
+        fewer = copy.deepcopy(everything)
+        del at(fewer, parents)[name]
+        assert helm(fewer).stdout != whole, (*parents, name)
+
+    plain = chart()
+    others = {
+        ("replicas",): {"replicas": 3},
+        ("image", "tag"): {"image": {"tag": "next"}},
+        ("disruptionBudget", "enabled"): {"disruptionBudget": {"enabled": False}},
+        ("source", "tokenFrom"): {"source": {"tokenFrom": KEY}},
+        ("auth", "tokens"): {"auth": {"tokens": [{"sub": "ada", "sha256": "a" * 64}]}},
+        ("auth", "disabled"): {"auth": {"disabled": True}},
+    }
+    assert [path for path, values in others.items() if chart(**values) == plain] == []
+    assert set(values_in(SCHEMA)) - {*given, *others} == {("global",), ("auth", "upstream"), ("ingress", "controller")}
+
+
+def test_each_argument_and_variable_is_an_option_of_serve(everything):
+    options = typer.main.get_command(app).commands["serve"].params
+    for values in (
+        everything,
+        {"server": "shop", "auth": {"upstream": "http://shop/mcp"}, "source": {"tokenFrom": KEY}},
+    ):
+        ours = containers(pod_spec(chart(**values)))["reconciler"]
+        assert {word.partition("=")[0] for word in ours["args"][2:]} <= {option.opts[0] for option in options}
+        assert {each["name"] for each in ours["env"]} <= {option.envvar for option in options} | {"GIT_SSL_CAINFO"}
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"source": {"url": ""}}, "source.url is needed"),
+        ({"source": {"url": "https://me:hunter2@git.example.com/r.git"}}, "source.tokenFrom"),
+        ({"source": {"url": "git@git.example.com:r.git"}}, "needs source.sshKeyFrom and source.knownHosts"),
+        ({"source": {"url": "ssh://git@git.example.com:22/r.git", "tokenFrom": KEY}}, "source.tokenFrom has no use"),
+        ({"source": {"url": SOURCE, "sshKeyFrom": KEY}}, "no use unless source.url is ssh"),
+        ({"source": {"url": SOURCE, "tokenFrom": {"name": "git"}}}, "/source/tokenFrom"),
+        ({"source": {"url": SOURCE, "ref": 1234567}}, "/source/ref"),
+        ({"auth": {"tokens": [{"sub": "ada", "sha256": "hunter2"}]}}, "and not the token"),
+        ({"auth": {"disabled": "false"}}, "/auth/disabled"),
+        ({"auth": {"enabled": False}}, "'enabled' not allowed"),
+        ({"auth": {"disabled": True, "tokensFrom": KEY}}, "auth.disabled cannot go with"),
+        ({"auth": {"issuer": "https://id.example.com"}}, "auth.issuer needs publicUrl"),
+        ({"auth": {"audiences": ["tools"]}}, "auth.audiences needs auth.issuer"),
+        ({"auth": {"upstream": "http://shop/mcp"}}, "auth.upstream needs server"),
+        ({"ingress": {"enabled": True}}, "ingress.enabled needs publicUrl"),
+        ({"ingress": {"enabled": True, "controller": "other"}, **PUBLIC}, "set ingress.stickyBy to none"),
+        ({"metrics": {"serviceMonitor": {"enabled": True}}}, "needs metrics.enabled"),
+        ({"metrics": {"enabled": True}, "networkPolicy": {"enabled": True}}, "nothing could scrape"),
+        ({"networkPolicy": {"enabled": True, "from": []}}, "/networkPolicy/from"),  # That would admit everyone.
+    ],
+)
+def test_a_mistake_is_refused_by_name(values, message):
+    result = helm({"source": {"url": SOURCE}} | values)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert message in result.stderr
+    assert "hunter2" not in result.stderr
+
+
+def test_an_update_waits_for_the_new_pod_the_proxies_and_the_calls(everything):
+    objects = chart(**everything)
+    deployment, spec = the("Deployment", objects)["spec"], pod_spec(objects)
+    assert deployment["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
+    assert containers(spec)["reconciler"]["lifecycle"]["preStop"]["sleep"]["seconds"] == 20
+    assert spec["terminationGracePeriodSeconds"] > 20 + 300
+    assert "replicas" not in deployment  # Each upgrade would undo the autoscaler's work.
+
+
+def test_the_ingress_routes_the_prefix_and_its_discovery(everything):
+    ingress = the("Ingress", chart(**everything))
+    (rule,) = ingress["spec"]["rules"]
+    assert rule["host"] == "mcp.example.com"
+    assert [each["path"] for each in rule["http"]["paths"]] == ["/tools", "/.well-known/oauth-protected-resource/tools"]
+    assert ingress["metadata"]["annotations"]["haproxy.org/timeout-server"] == "2h"
+
+    nginx = the("Ingress", chart(ingress={"enabled": True, "controller": "nginx"}, **PUBLIC))
+    assert nginx["metadata"]["annotations"]["nginx.ingress.kubernetes.io/upstream-hash-by"] == "$http_authorization"
+    assert (nginx["spec"]["ingressClassName"], nginx["spec"]["rules"][0]["http"]["paths"][0]["path"]) == ("nginx", "/")
+    other = the("Ingress", chart(ingress={"enabled": True, "controller": "other", "stickyBy": "none"}, **PUBLIC))
+    assert ("annotations" in other["metadata"], "ingressClassName" in other["spec"]) == (False, False)
+
+
+def test_the_monitor_finds_the_admin_port_and_the_rules_find_its_series(everything):
+    objects = chart(**everything)
+    monitor, rules = the("ServiceMonitor", objects)["spec"], the("PrometheusRule", objects)["spec"]
+    wanted = monitor["selector"]["matchLabels"].items()
+    (service,) = [
+        each for each in objects if each["kind"] == "Service" and wanted <= each["metadata"]["labels"].items()
+    ]
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+
+    own = f'namespace="team",job="{service["metadata"]["name"]}"'
+    expressions = " ".join(rule["expr"] for rule in rules["groups"][0]["rules"])
+    assert expressions.count(own) == len(re.findall(r"reconciler_\w+", (DEPLOY / "alerts.yml").read_text()))
+    subprocess.run([program("promtool"), "check", "rules", "/dev/stdin"], input=json.dumps(rules).encode(), check=True)
+
+
+def test_all_of_deploy_names_this_release():
+    version = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["version"]
+    files = [*DEPLOY.rglob("*.yaml"), DEPLOY / "Dockerfile", PROJECT / "docs" / "deploy.md"]
+    text = "".join(path.read_text() for path in files)
+    named = re.findall(r"(?:mcp-reconciler:|newTag: |appVersion: )([\d.]+)", text)
+    assert set(named) == {version}

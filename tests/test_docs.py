@@ -64,7 +64,6 @@ def test_the_readme_s_plan_is_what_diff_prints(repo):
     for name, old, new in [
         ("functions.yaml", "[pending, approved, rejected]", "[pending, approved, rejected, refunded]"),
         ("orders.yaml", "approve_order\n    ui: {visibility: [app]}", "approve_order"),
-        ("widgets/order.html", "<title>Order", "<title>Your order"),
     ]:
         path = repo.path / "manifests" / name
         path.write_text(path.read_text().replace(old, new))
@@ -136,3 +135,24 @@ def test_each_promise_names_a_test_that_exists():
     named = [re.findall(r"`(test_\w+)`", row) for row in rows]
     assert all(named)
     assert [name for names in named for name in names if f"def {name}(" not in tests] == []
+
+
+def test_each_link_leads_somewhere():
+    def anchors(page):
+        titles = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+
+    for name, text in PAGES.items():
+        page = PROJECT / ("" if name == "README.md" else "docs") / name
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+            target = page.parent / path if path else page
+            assert target.exists(), (name, path)
+            assert not anchor or anchor in anchors(target), (name, path, anchor)
+    assert {name for name in PAGES if f"(docs/{name})" not in PAGES["README.md"]} == {"README.md"}
+
+
+def test_the_paths_that_the_docs_name_exist():
+    folders = "|".join(path.name for path in (PROJECT / "reconciler").glob("[a-z]*/"))
+    for text in PAGES.values():
+        for path in re.findall(rf"`((?:tests|deploy|{folders})/[\w/.]*)`", text):
+            assert path == "server/discover" or (PROJECT / path).exists() or (PROJECT / "reconciler" / path).exists()

@@ -3,7 +3,9 @@
 import copy
 import json
 import re
+import shutil
 import subprocess
+import textwrap
 import tomllib
 
 import pytest
@@ -12,7 +14,7 @@ import yaml
 
 from reconciler.cli import app
 from tests.support.outside import program
-from tests.support.rendering import CHART, DEPLOY, SOURCE, chart, containers, helm, pod_spec, the
+from tests.support.rendering import CHART, DEPLOY, SOURCE, chart, containers, helm, overlay, pod_spec, the
 from tests.support.repo import PROJECT
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
@@ -148,3 +150,17 @@ def test_all_of_deploy_names_this_release():
     text = "".join(path.read_text() for path in files)
     named = re.findall(r"(?:mcp-reconciler:|newTag: |appVersion: )([\d.]+)", text)
     assert set(named) == {version}
+
+
+def test_the_examples_in_the_docs_render(tmp_path):
+    page = (PROJECT / "docs" / "deploy.md").read_text()
+    kustomization, values = map(yaml.safe_load, re.findall(r"```yml\n(.*?)```", page, re.DOTALL))
+    objects = chart(**values)
+    assert the("PrometheusRule", objects)
+    snippet = the("Ingress", objects)["metadata"]["annotations"]["haproxy.org/backend-config-snippet"]
+    assert textwrap.indent(snippet, "  ") in page
+
+    shutil.copytree(DEPLOY, tmp_path / "mcp-reconciler" / "deploy")
+    own = {"own.yaml": (DEPLOY / "sidecar" / "weather.yaml").read_bytes()}
+    objects = overlay(tmp_path / "own", own, resources=["own.yaml"], **kustomization)
+    assert containers(pod_spec(objects))["reconciler"]["image"].startswith("acme/mcp-reconciler:")

@@ -39,27 +39,7 @@ def dev(
     if not is_loopback(host):
         raise UserError(f"dev listens only on loopback, and --host is {host}; use serve")
     logs.configure()
-    given = Options(
-        source=source,
-        ref=ref,
-        path=path,
-        var=var or (),
-        secrets_dir=secrets_dir,
-        server=server,
-        host=host,
-        public_url=public_url,
-        allowed_host=allowed_host or (),
-        allowed_origin=allowed_origin or (),
-        no_auth=no_auth,
-        interval=interval,
-        git_timeout=git_timeout,
-        state_dir=state_dir,
-        retain_widgets=retain_widgets,
-        allow_empty=allow_empty,
-        allow_exec=True,
-        admin_host=host,
-        is_dev=True,
-    )
+    given = Options(**serving.shared(locals()), allow_exec=True, admin_host=host, is_dev=True)
     with given.opened() as (opened, memory):
         service = given.service(opened, memory)
 

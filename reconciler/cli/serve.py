@@ -75,22 +75,7 @@ def serve(
 
     logs.configure()
     given = Options(
-        source=source,
-        ref=ref,
-        path=path,
-        var=var or (),
-        secrets_dir=secrets_dir,
-        server=server,
-        host=host,
-        public_url=public_url,
-        allowed_host=allowed_host or (),
-        allowed_origin=allowed_origin or (),
-        no_auth=no_auth,
-        interval=interval,
-        git_timeout=git_timeout,
-        state_dir=state_dir,
-        retain_widgets=retain_widgets,
-        allow_empty=allow_empty,
+        **serving.shared(locals()),
         allow_exec=allow_exec,
         credentials=Credentials(git_token_file, ssh_key_file, known_hosts_file),
         allowed_signers=allowed_signers,

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,6 +31,17 @@ StateDir = Annotated[
     Path | None, option("state-dir", "Kept across restarts. Default: the user's cache.", metavar="DIR")
 ]
 RetainWidgets = Annotated[int, option("retain-widgets", "Earlier versions to keep of each widget.", min=0, metavar="N")]
+
+_SHARED = (
+    *("source", "ref", "path", "secrets_dir", "server", "host", "public_url", "no_auth"),
+    *("interval", "git_timeout", "state_dir", "retain_widgets", "allow_empty"),
+)
+_SHARED_LISTS = ("var", "allowed_host", "allowed_origin")
+
+
+def shared(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's arguments that both pass on to `Options`, each under its own name."""
+    return {name: arguments[name] for name in _SHARED} | {name: arguments[name] or () for name in _SHARED_LISTS}
 
 
 def hide_credentials(source: str) -> None:

@@ -123,7 +123,7 @@ def test_whatever_is_unusual_gets_the_sdk_s_answer(both, is_call, place, value, 
 def test_a_slow_call_is_kept_alive_and_hanging_up_cancels_it(tmp_path, serve, backend):
     write(tmp_path, {"s.yaml": server(tool("slow", http={"url": f"{backend.url}/slow"}))})
     quick_pings = (
-        "from reconciler.server import plain; plain.PING_SECONDS = 0.01; from reconciler.cli import main; main()"
+        "from reconciler.server.plain import reply; reply.PING_SECONDS = 0.01; from reconciler.cli import main; main()"
     )
     serving = serve(tmp_path, command=[sys.executable, "-c", quick_pings])
     for hangs_up in (True, False):

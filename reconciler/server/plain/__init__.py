@@ -5,9 +5,9 @@ usual goes to the SDK. tests/server/test_plain.py holds the two to equal replies
 """
 
 import contextlib
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
 from weakref import WeakKeyDictionary
 
 import mcp_types as types
@@ -19,7 +19,6 @@ from pydantic_core import from_json, to_json
 from starlette.requests import Request
 from starlette.types import Send
 
-from reconciler.backends.client import Client
 from reconciler.model.backend import Forward, Python
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import Item, Tool
@@ -63,7 +62,7 @@ async def answer(mcp: McpServer, request: Request, message: Json, caller: Caller
     if tool is None or _may_stream(tool, params):
         return False
     try:
-        result = await reply.unless_abandoned(mcp.call(params, cast(Client, _Quiet(caller, params)), software))
+        result = await reply.unless_abandoned(mcp.call(params, _Quiet(caller, params), software))
         written = result and to_json(result | {"_meta": result.get("_meta", {}) | stamp["_meta"]})
     except Exception as error:
         await reply.send(modern_error_data(error).model_dump_json(exclude_none=True).encode(), b"error")
@@ -122,13 +121,31 @@ def _listed(tool: Item) -> bytes:
     return _SIEVED[tool]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Quiet:
-    """A client that has asked to hear nothing before its result. Only an upstream needs more of one."""
+    """A stateless client that has asked to hear nothing before its result."""
 
     caller: Caller
     params: Json
     is_stateless = True
+    log_level = None
+
+    @property
+    def party(self) -> Hashable:
+        return self
+
+    @property
+    def capabilities(self) -> Json:
+        return dict(self.params["_meta"][types.CLIENT_CAPABILITIES_META_KEY])
 
     async def progress(self, progress: float, total: float | None, message: str | None) -> None:
         pass
+
+    async def log(self, params: Json) -> None:
+        pass
+
+    async def ask(self, method: str, params: Json) -> Json:
+        raise MCPError(types.INVALID_REQUEST, f"A stateless client cannot be sent {method}.")
+
+    def challenge(self, status: int, header: str) -> None:
+        """A call that an upstream could refuse never comes this way."""

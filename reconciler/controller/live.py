@@ -4,7 +4,6 @@ A commit and an upstream's change each swap a new snapshot in, and neither waits
 """
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
@@ -19,6 +18,7 @@ from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import Server, Snapshot
 from reconciler.model.status import Drift, UpstreamStatus
 from reconciler.model.upstream import Offer
+from reconciler.model.waiting import wait_at_most
 from reconciler.plan import Plan, plan
 from reconciler.plan.drift import drift
 from reconciler.server.catalog import Services
@@ -112,10 +112,7 @@ class Live:
         connections = [
             self._runner.upstreams.live(n, each) for n, v in self._views.items() for each in v.desired.upstreams
         ]
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(limits.UPSTREAM_SECONDS):
-                for connection in connections:
-                    await connection.listed.wait()
+        await wait_at_most(limits.UPSTREAM_SECONDS, *(connection.listed for connection in connections))
         async with self._swapping:
             await self._swap(None, self._runner.upstreams.live)
         self.gateway.ready.set()

@@ -16,6 +16,7 @@ from reconciler.manifest.build import Builder
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.errors import Interrupted, Unreachable
 from reconciler.model.status import Event, Happening, Hold, Status
+from reconciler.model.waiting import wait_at_most
 from reconciler.server.metrics import Metrics
 from reconciler.source import Source
 from reconciler.source.watch import Watcher
@@ -67,8 +68,7 @@ class Controller:
 
     async def status(self) -> Status:
         """What this says is live is also what a restart would come back to, unless the disk is slow."""
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._saved.wait(), _SAVE_WAIT)
+        await wait_at_most(_SAVE_WAIT, self._saved)
         return replace(
             self._status,
             live=self._live.snapshot,
@@ -97,8 +97,7 @@ class Controller:
     async def catch_up(self) -> None:
         """`sync` on a client's behalf, for a short while."""
         self.nudge()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._next_pass.wait(), _CATCH_UP_WAIT)
+        await wait_at_most(_CATCH_UP_WAIT, self._next_pass)
 
     async def suspend(self) -> None:
         async with self._next_turn():
@@ -143,10 +142,7 @@ class Controller:
                 watcher.follow(await asyncio.to_thread(self._source.watched))
                 await asyncio.to_thread(self._tidy)
             failures = failures + 1 if outcome.failure else 0
-            with contextlib.suppress(TimeoutError):
-                # Not wait_for: in Python 3.11 it drops a cancellation that comes together with a wake-up.
-                async with asyncio.timeout(outcome.delay(self._status.state, self._interval, failures)):
-                    await self._wake.wait()
+            await wait_at_most(outcome.delay(self._status.state, self._interval, failures), self._wake)
 
     async def _pass(self) -> Outcome:
         while True:

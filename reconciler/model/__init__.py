@@ -1,1 +1,1 @@
-"""The values that the other packages pass to each other. Nothing here does I/O."""
+"""The values that the other packages pass to each other, and the few helpers that several of them need."""

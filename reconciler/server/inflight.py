@@ -1,10 +1,10 @@
 """Counting the requests that must be answered before a server goes."""
 
 import asyncio
-import contextlib
 from collections.abc import Hashable
 
 from reconciler.model.snapshot import Server
+from reconciler.model.waiting import wait_at_most
 
 _REPLY_SECONDS = 10
 
@@ -27,5 +27,4 @@ class InFlight:
     async def wait(self) -> None:
         """A call ends by its timeout. The bound here is for a client that stops sending or reading."""
         timeouts = (tool.timeout for server in set(self._open.values()) for tool in server.tools.values())
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._idle.wait(), max(timeouts, default=0) + _REPLY_SECONDS)
+        await wait_at_most(max(timeouts, default=0) + _REPLY_SECONDS, self._idle)

@@ -10,6 +10,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from reconciler.model.errors import UserError
+from reconciler.model.waiting import wait_at_most
 from reconciler.server.access import in_url
 
 log = structlog.get_logger()
@@ -60,9 +61,7 @@ class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
         """uvicorn's own wakes ten times a second, to see if it should stop. The Date header needs only one."""
         while not (await self.on_tick(0) or self._stop.is_set()):
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(1):
-                    await self._stop.wait()
+            await wait_at_most(1, self._stop)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:

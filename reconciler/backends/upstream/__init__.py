@@ -5,7 +5,6 @@
 """
 
 import asyncio
-import contextlib
 from collections.abc import Mapping
 
 from yarl import URL
@@ -18,6 +17,7 @@ from reconciler.backends.upstream.transports import Unavailable
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import Server, Snapshot
 from reconciler.model.upstream import Upstream
+from reconciler.model.waiting import wait_at_most
 
 _FIRST_LIST_SECONDS = 2
 
@@ -93,10 +93,7 @@ class Upstreams:
                     connection.offer = old.offer if old else None
                     new.append(connection)
                 self._next[name, upstream.id] = upstream.address, connection
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FIRST_LIST_SECONDS):
-                for connection in new:
-                    await connection.looked.wait()
+        await wait_at_most(_FIRST_LIST_SECONDS, *(connection.looked for connection in new))
 
     def swap(self) -> None:
         old, self._live = self._live, self._next

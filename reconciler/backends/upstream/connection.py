@@ -23,6 +23,7 @@ from reconciler.model.errors import ToolError
 from reconciler.model.snapshot import LIST_NAMES
 from reconciler.model.upstream import Offer, Upstream
 from reconciler.model.values import Json, digest
+from reconciler.model.waiting import wait_at_most
 
 log = structlog.get_logger()
 
@@ -130,9 +131,7 @@ class Connection:
                 await asyncio.sleep(self.links.retry_in or pause)
                 continue
             looked_at = time.monotonic()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._interval):
-                    await self._wake.wait()
+            await wait_at_most(self._interval, self._wake)
             if (rest := time.monotonic() - looked_at) < _LONGEST_PAUSE:
                 await asyncio.sleep(pause - rest)
             else:

@@ -157,20 +157,14 @@ class _Reader:
         marks: dict[str, Any] = {}
         merge = None
         while type(event := self._next()) is not _MAPPING_END:
-            # Nearly every key, and most values, are bare scalars. Each is taken here, as calls are half of the cost.
+            # Nearly every key is a bare scalar, and is taken here as its text.
             if type(event) is _SCALAR and event.anchor is None and event.tag is None:
                 key: str | None = sys.intern(event.value)
                 self._nodes += 1
                 self._text += len(event.value)
             else:
                 key = self._key(event, depth)
-            is_bare = type(member := self._next()) is _SCALAR and member.anchor is None and member.tag is None
-            if is_bare and self._nodes < limits.YAML_NODES:
-                value = member.value if member.style else self._plain(member)
-                self._nodes += 1
-                self._text += len(member.value)
-            else:
-                value = self._node(member, depth)
+            value = self._node(self._next(), depth)
             if key is None:
                 continue
             if key in marks:

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from reconciler.manifest import contents, declared, http, upstreams
 from reconciler.manifest.claims import Claims
@@ -16,6 +17,7 @@ from reconciler.model.backend import Backend, Code, Http, Python, Returns
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.snapshot import Prompt, Resource, Server, Tool
 from reconciler.model.values import suggest
+from reconciler.widgets.identity import Page
 from reconciler.widgets.listings import with_widget
 
 
@@ -35,6 +37,20 @@ class Settings:
     has_origin: bool = True
     is_preview: bool = False
     """Then a tool that only RaisinDB can run is listed too, so that its widget can be shown."""
+
+
+class _Loaded(NamedTuple):
+    """The files that a group's tools name, in a form that a memo's key can hold."""
+
+    pages: tuple[tuple[str, Page], ...] = ()
+    code: tuple[tuple[str, Code], ...] = ()
+    assets: Assets = NO_ASSETS
+
+    @classmethod
+    def of(cls, group: Group, desired: Desired, assets: Assets) -> "_Loaded":
+        pages = tuple((path, desired.pages[path]) for path in group.pages if path in desired.pages)
+        code = tuple((path, desired.code[posixpath.dirname(path)]) for path, _ in group.handlers)
+        return cls(pages, code, assets if pages else NO_ASSETS)
 
 
 @dataclass(eq=False)
@@ -60,16 +76,14 @@ def _resolve(server: DesiredServer, desired: Desired, settings: Settings, memo: 
     assets, groups = desired.assets[name], []
     serving = bool(settings.has_secret) and not settings.is_preview
     for group in server.groups:
-        if not (group.pages or group.handlers) and (known := memo.recall((_group, group, values, NO_ASSETS))):
-            groups.append(known)  # With a tool in each file there are thousands of these, and little to do for each.
-            continue
-        pages = {path: desired.pages[path] for path in group.pages if path in desired.pages}
-        code = {path: desired.code[posixpath.dirname(path)] for path, _ in group.handlers}
-        claims = Claims(name, variables, pages, assets if pages else NO_ASSETS)
-        group_key = (_group, group, values, claims.assets, *pages.items(), *code.values())
-        groups.append(memo.get(group_key, _group, group, claims, code, serving))
-        report.add_diagnostic(*groups[-1].claims.warnings)
-        report.add(*(_lost_base(site, assets) for site in group.based if not (settings.has_origin and assets.globs)))
+        # With a tool in each file there are thousands of groups. Most name no file, and `recall` is the quicker call.
+        loaded = _Loaded.of(group, desired, assets) if group.pages or group.handlers else None
+        group_key = (_group, group, values, loaded)
+        groups.append(memo.recall(group_key) or memo.get(group_key, _group, group, loaded, name, variables, serving))
+        if loaded:
+            report.add_diagnostic(*groups[-1].claims.warnings)
+            if not (settings.has_origin and assets.globs):
+                report.add(*(_lost_base(site, assets) for site in group.based))
     resources = [
         memo.get((resource, data), contents.resource, resource, data)
         for resource in server.declared.resources
@@ -105,8 +119,12 @@ def _lost_base(site: Site, assets: Assets) -> Problem:
     return Problem(site, "no-assets", "baseHref leads to the Server's assets, and it has none; add assets", "warning")
 
 
-def _group(group: Group, claims: Claims, code: Mapping[str, Code], serving: bool) -> _ResolvedGroup:
-    resolved, variables = _ResolvedGroup(claims), claims.variables
+def _group(
+    group: Group, loaded: _Loaded | None, server: str, variables: Mapping[str, str], serving: bool
+) -> _ResolvedGroup:
+    pages, folders, assets = loaded or _Loaded()
+    claims, code = Claims(server, variables, dict(pages), assets), dict(folders)
+    resolved = _ResolvedGroup(claims)
     bound: dict[int, Backend | None] = {}  # Many tools may share one Function's backend.
     for name, tool in group.tools.items():
         if id(tool.backend) not in bound:

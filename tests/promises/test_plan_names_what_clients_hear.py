@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from mcp import StdioServerParameters
 
-from reconciler.cli import compare, once
+from reconciler.cli import once
+from reconciler.cli.diff import compare
 from tests.support.clients import listening
 from tests.support.edits import SOUND, edit, series
 from tests.support.repo import server

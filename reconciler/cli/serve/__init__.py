@@ -87,7 +87,7 @@ def serve(
     )
     with given.opened() as (opened, memory):
         if stdio and server is None:
-            from reconciler.cli.once import the_only_server
+            from reconciler.cli.serve.stdio import the_only_server
 
             given = replace(given, server=the_only_server(opened, given.settings(), memory.recalled.widgets))
         service = given.service(opened, memory)

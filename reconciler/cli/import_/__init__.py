@@ -28,7 +28,7 @@ def import_(
     """Write a Server, pins and widgets from a running MCP server. Run it again to see what has changed there."""
     from reconciler.backends.observe import observe
     from reconciler.cli import logs, once
-    from reconciler.cli.importing import Target
+    from reconciler.cli.import_.target import Target
     from reconciler.manifest.generate import Address, generate, unpinned
     from reconciler.manifest.parse import SERVER_NAME
     from reconciler.manifest.templates import NAME

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from reconciler.cli import admin, options
+from reconciler.cli import options
+from reconciler.cli.operate import admin
 from reconciler.cli.options import Format
 
 

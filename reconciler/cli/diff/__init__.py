@@ -48,7 +48,8 @@ def diff(
     ] = PlanFormat.text,
 ) -> None:
     """Show what merging the source will do to clients. Exit 1 on changes, and 2 if it is invalid."""
-    from reconciler.cli import compare, once
+    from reconciler.cli import once
+    from reconciler.cli.diff import compare
 
     failures = _failures(fail_on)
     if base is not None and live is not None:

@@ -6,7 +6,7 @@ from reconciler.manifest.build import Builder, Settings
 from reconciler.model.caller import ANONYMOUS, LOCAL_USER
 from reconciler.model.snapshot import LIST_NAMES
 from reconciler.plan import plan
-from reconciler.server.paging import page
+from reconciler.server.catalog.paging import page
 from tests.support.edits import SOUND, edit, series, trees
 from tests.support.repo import PAGE, build, server, tool
 

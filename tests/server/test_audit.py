@@ -14,8 +14,8 @@ from reconciler.model.rate import Rate
 from reconciler.model.snapshot import Tool
 from reconciler.model.status import Status
 from reconciler.server.audit import Called, Software
+from reconciler.server.catalog.rates import Rates
 from reconciler.server.metrics import Metrics
-from reconciler.server.rates import Rates
 from tests.support.clients import answer, bearer, connect, handshake, message, post, stateless
 from tests.support.identity import tokens_file
 from tests.support.repo import PAGE, server, tool, write

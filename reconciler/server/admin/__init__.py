@@ -17,8 +17,8 @@ from starlette.types import Receive, Scope, Send
 from reconciler.model.errors import Unreachable, UserError
 from reconciler.model.options import token_in
 from reconciler.model.status import Status
-from reconciler.server import page
 from reconciler.server.access import Access, is_forwarded, not_allowed, refusal
+from reconciler.server.admin import page
 from reconciler.server.body import body_of, too_large
 from reconciler.server.metrics import CONTENT_TYPE, Metrics
 

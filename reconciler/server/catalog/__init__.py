@@ -32,13 +32,13 @@ from reconciler.model.snapshot import (
 )
 from reconciler.model.template import fill_text, reach
 from reconciler.model.values import Json
-from reconciler.server import paging
 from reconciler.server.audit import Ending, ending_of
 from reconciler.server.auth.visits import Visits
+from reconciler.server.catalog import paging
+from reconciler.server.catalog.rates import Rates
+from reconciler.server.catalog.retained import Retained
 from reconciler.server.metrics import Metrics
-from reconciler.server.rates import Rates
 from reconciler.server.remote import remote_resource
-from reconciler.server.retained import Retained
 from reconciler.widgets.mcp_ui import with_embedded
 from reconciler.widgets.origin import Location, html_with_origin, listing_with_origin
 

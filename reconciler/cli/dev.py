@@ -34,7 +34,7 @@ def dev(
     from reconciler.cli import logs, process
     from reconciler.controller.options import Options
     from reconciler.controller.service import Address
-    from reconciler.server.access import is_loopback
+    from reconciler.server.addresses import is_loopback
 
     if not is_loopback(host):
         raise UserError(f"dev listens only on loopback, and --host is {host}; use serve")

@@ -13,8 +13,8 @@ from reconciler.backends.upstream.transports import in_process
 from reconciler.controller.options import Options
 from reconciler.controller.service import Address
 from reconciler.model.errors import UserError
-from reconciler.server.access import refusal
 from reconciler.server.auth.options import Auth
+from reconciler.server.responses import refusal
 from reconciler.source import Credentials
 
 _PathLike = str | os.PathLike[str]

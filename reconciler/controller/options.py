@@ -18,7 +18,8 @@ from reconciler.model.errors import UserError
 from reconciler.model.options import assignments, duration, environment, text_in, token_in
 from reconciler.model.values import canonical, digest
 from reconciler.server import admin, webhook
-from reconciler.server.access import Access, is_loopback
+from reconciler.server.access import Access
+from reconciler.server.addresses import is_loopback
 from reconciler.server.auth.options import Auth
 from reconciler.source import Credentials, Source, open_source
 

@@ -16,7 +16,8 @@ from reconciler.controller.memory import Memory
 from reconciler.manifest.build import Builder
 from reconciler.model.errors import UserError
 from reconciler.server import port, routes, stdio
-from reconciler.server.access import Access, in_url, is_loopback
+from reconciler.server.access import Access
+from reconciler.server.addresses import in_url, is_loopback
 from reconciler.server.admin import Admin
 from reconciler.server.auth.gate import Gate
 from reconciler.server.auth.options import Auth

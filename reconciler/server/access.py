@@ -1,23 +1,26 @@
 """Who may reach a port, and who they are taken to be."""
 
-import ipaddress
 from collections.abc import Sequence
-from urllib.parse import SplitResult, urlsplit
 
 from mcp.server.transport_security import TransportSecurityMiddleware, TransportSecuritySettings
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
 from reconciler.model.caller import ANONYMOUS, LOCAL_USER, OUTSIDER, Caller
 from reconciler.model.errors import UserError
-from reconciler.model.snapshot import Server
+from reconciler.server.addresses import (
+    DEFAULT_PORTS,
+    LOOPBACK_NAMES,
+    in_url,
+    is_loopback,
+    is_wildcard,
+    origin_of,
+    plain_url,
+)
 from reconciler.server.headers import headers_of
+from reconciler.server.responses import refusal
 
-METADATA_KEY = "reconciler.metadata"
-"""In a request's scope, the URL of its protected-resource metadata."""
-LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
 _FORWARDING_HEADERS = (b"forwarded", b"x-forwarded-", b"via", b"x-real-ip", b"cf-connecting-ip", b"true-client-ip")
-_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 class Access:
@@ -35,7 +38,7 @@ class Access:
         """`host` is the bound address. In another program it is not known, and is taken to be any."""
         host = "" if host is None else host
         public = plain_url("--public-url", public_url, "https://mcp.example.com") if public_url else None
-        self.public_origin = public and _origin(public)
+        self.public_origin = public and origin_of(public)
         self.prefix = public.path.rstrip("/") if public else ""
         self.allowed_origins = [_allowed_origin(origin) for origin in allowed_origins]
         named = [*map(_allowed_host, allowed_hosts), *([in_url(public.hostname or "")] if public else [])]
@@ -44,12 +47,12 @@ class Access:
         self._is_dev = is_dev
         self._last_allowed: object = None
         local = [*LOOPBACK_NAMES, *([in_url(host)] if is_loopback(host) else [])]
-        bound = [in_url(each) for each in (host, admin_host) if not _is_wildcard(each)]
+        bound = [in_url(each) for each in (host, admin_host) if not is_wildcard(each)]
         self._headers = TransportSecurityMiddleware(
             TransportSecuritySettings(
                 allowed_hosts=_on_any_port([*local, *named, *bound]),
                 allowed_origins=[
-                    *_on_any_port([f"{scheme}://{name}" for name in local for scheme in _DEFAULT_PORTS]),
+                    *_on_any_port([f"{scheme}://{name}" for name in local for scheme in DEFAULT_PORTS]),
                     *self.allowed_origins,
                     *([self.public_origin] if self.public_origin else []),
                 ],
@@ -81,54 +84,6 @@ def is_forwarded(request: Request) -> bool:
     return any(name.startswith(_FORWARDING_HEADERS) for name in headers_of(request))
 
 
-def turned_away(request: Request, server: Server, caller: Caller) -> Response:
-    if caller.public_only and not server.public:
-        why = "This server is reachable from outside and is not public. Set public: true, or serve with a way to "
-        return refusal(403, "access_denied", f"{why}authenticate, or with --no-auth.")
-    return insufficient_scope(request, server.scopes)
-
-
-def insufficient_scope(request: Request, scopes: frozenset[str]) -> Response:
-    needed = " ".join(sorted(scopes))
-    return challenge(request, 403, "insufficient_scope", f"This needs the scopes: {needed}", needed)
-
-
-def challenge(request: Request, status: int, error: str | None, description: str, scope: str | None = None) -> Response:
-    """By RFC 6750, which names no error to a request that has no token."""
-    given = {"error": error, "scope": scope, "resource_metadata": request.scope.get(METADATA_KEY)}
-    parameters = ", ".join(f'{name}="{value}"' for name, value in given.items() if value) or 'realm="mcp"'
-    response = refusal(status, error or "unauthorized", description)
-    response.headers["WWW-Authenticate"] = f"Bearer {parameters}"
-    return response
-
-
-def refusal(status: int, error: str, description: str) -> Response:
-    return JSONResponse({"error": error, "error_description": description}, status)
-
-
-def not_allowed(*methods: str) -> Response:
-    return Response(status_code=405, headers={"Allow": ", ".join(methods)})
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(_without_port(host).strip("[]")).is_loopback
-    except ValueError:
-        return _without_port(host).lower() == "localhost"
-
-
-def in_url(host: str) -> str:
-    return f"[{host}]" if ":" in host and not host.startswith("[") else host
-
-
-def _is_wildcard(host: str) -> bool:
-    return host in ("0.0.0.0", "::", "")
-
-
-def _without_port(host: str) -> str:
-    return host.rpartition(":")[0] if host.count(":") == 1 or "]:" in host else host
-
-
 def _on_any_port(names: Sequence[str]) -> list[str]:
     return [*names, *(f"{name}:*" for name in names)]
 
@@ -143,20 +98,4 @@ def _allowed_origin(text: str) -> str:
     url = plain_url("--allowed-origin", text, "https://app.example.com", any_scheme=True)
     if url.path.strip("/") or "*" in text:
         raise UserError(f"--allowed-origin {text!r}: give one origin, with no path or *")
-    return _origin(url)
-
-
-def plain_url(option: str, text: str, example: str, *, any_scheme: bool = False) -> SplitResult:
-    try:
-        url = urlsplit(text)
-        plain = url.hostname and url.port != 0 and not (url.query or url.fragment or url.username)
-        if plain and text.isascii() and " " not in text and (url.scheme in _DEFAULT_PORTS or any_scheme):
-            return url
-    except ValueError:
-        pass
-    raise UserError(f"{option} needs a plain URL, such as {example}")
-
-
-def _origin(url: SplitResult) -> str:
-    port = "" if url.port in (None, _DEFAULT_PORTS.get(url.scheme)) else f":{url.port}"
-    return f"{url.scheme}://{in_url(url.hostname or '')}{port}"
+    return origin_of(url)

@@ -4,8 +4,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from reconciler.model.assets import Asset
-from reconciler.server.access import not_allowed, refusal
 from reconciler.server.gateway import Gateway
+from reconciler.server.responses import not_allowed, refusal
 
 PREFIX = "/assets/"
 

@@ -5,8 +5,8 @@ from starlette.responses import Response
 from starlette.types import Message
 
 from reconciler.model import limits
-from reconciler.server.access import refusal
 from reconciler.server.headers import headers_of
+from reconciler.server.responses import refusal
 
 
 async def body_of(request: Request, limit: int = limits.REQUEST_BYTES) -> bytes | None:

@@ -18,7 +18,6 @@ from reconciler.model.caller import Caller
 from reconciler.model.template import reach
 from reconciler.model.values import Json
 from reconciler.server import plain
-from reconciler.server.access import insufficient_scope, refusal, turned_away
 from reconciler.server.audit import Software
 from reconciler.server.body import body_of, too_large
 from reconciler.server.client import CALLER_KEY, SESSION_HEADER
@@ -26,6 +25,7 @@ from reconciler.server.headers import headers_of
 from reconciler.server.inflight import InFlight
 from reconciler.server.listeners import Listener
 from reconciler.server.protocol import TOO_MANY_LISTENERS, McpServer
+from reconciler.server.responses import insufficient_scope, refusal, turned_away
 
 
 class Endpoint:

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from reconciler.model.errors import UserError
 from reconciler.model.waiting import wait_at_most
-from reconciler.server.access import in_url
+from reconciler.server.addresses import in_url
 
 log = structlog.get_logger()
 

@@ -15,11 +15,12 @@ from reconciler.model.results import examples_of
 from reconciler.model.snapshot import Server
 from reconciler.model.status import Status
 from reconciler.model.values import Json
-from reconciler.server.access import Access, is_forwarded, is_loopback, not_allowed, refusal
+from reconciler.server.access import Access, is_forwarded
+from reconciler.server.addresses import is_loopback
 from reconciler.server.body import body_of
+from reconciler.server.responses import FRESH, not_allowed, refusal
 from reconciler.widgets.sandbox import MONITOR, TYPES, View, preview_files
 
-_FRESH = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _MOST_VIEWS = 16
 _VIEW_BYTES = 4 * limits.WIDGET_BYTES  # JSON may spell a character with several.
 
@@ -64,7 +65,7 @@ class Preview:
         """Nothing else is on this origin, so a widget finds nothing there to drive."""
         path: str = scope["path"]
         if view := self._views.get(path):
-            response = Response(view.html.encode(errors="replace"), 200, _FRESH | view.headers)
+            response = Response(view.html.encode(errors="replace"), 200, FRESH | view.headers)
         else:
             response = _file("monitor.js" if path == MONITOR else "", {})
         await response(scope, receive, send)
@@ -111,10 +112,10 @@ def _unlisted(server: Server) -> Json:
 
 
 def _json(value: Json) -> Response:
-    return Response(json.dumps(value), 200, _FRESH, "application/json")
+    return Response(json.dumps(value), 200, FRESH, "application/json")
 
 
 def _file(name: str, headers: dict[str, str]) -> Response:
     if (content := preview_files().get(name)) is None:
         return refusal(404, "not_found", "There is no such file. A widget's own files are the Server's assets.")
-    return Response(content, 200, _FRESH | headers, TYPES[name.rpartition(".")[2]])
+    return Response(content, 200, FRESH | headers, TYPES[name.rpartition(".")[2]])

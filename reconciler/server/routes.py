@@ -8,11 +8,12 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from reconciler.server import assets
-from reconciler.server.access import Access, refusal
+from reconciler.server.access import Access
 from reconciler.server.auth.gate import Gate
 from reconciler.server.endpoint import Endpoint
 from reconciler.server.gateway import Gateway
 from reconciler.server.preview import Preview
+from reconciler.server.responses import refusal
 from reconciler.server.webhook import Webhook
 
 _PROBES = ("/healthz", "/readyz")

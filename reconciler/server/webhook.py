@@ -13,8 +13,8 @@ from starlette.responses import Response
 
 from reconciler.model.errors import UserError
 from reconciler.model.options import text_in
-from reconciler.server.access import not_allowed, refusal
 from reconciler.server.body import body_of, too_large
+from reconciler.server.responses import not_allowed, refusal
 
 log = structlog.get_logger()
 

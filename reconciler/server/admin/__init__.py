@@ -17,14 +17,14 @@ from starlette.types import Receive, Scope, Send
 from reconciler.model.errors import Unreachable, UserError
 from reconciler.model.options import token_in
 from reconciler.model.status import Status
-from reconciler.server.access import Access, is_forwarded, not_allowed, refusal
+from reconciler.server.access import Access, is_forwarded
 from reconciler.server.admin import page
 from reconciler.server.body import body_of, too_large
 from reconciler.server.metrics import CONTENT_TYPE, Metrics
+from reconciler.server.responses import FRESH, not_allowed, refusal
 
 FLAG = "--admin-token-file"
 
-_FRESH = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 _ROUTES = "This is the admin port. It has GET /, /status and /metrics, and POST /sync, /rollback, /suspend and /resume."
 
 
@@ -83,10 +83,10 @@ class Admin:
     async def _show(self, path: str) -> Response:
         status = await self._controls.status()
         if path == "/metrics":
-            return Response(self._controls.metrics.scrape(status), 200, _FRESH, CONTENT_TYPE)
+            return Response(self._controls.metrics.scrape(status), 200, FRESH, CONTENT_TYPE)
         if path == "/":
-            return Response(await asyncio.to_thread(page.render, status), 200, _FRESH | page.HEADERS, "text/html")
-        return Response(json.dumps(status.to_json()), 200, _FRESH, "application/json")
+            return Response(await asyncio.to_thread(page.render, status), 200, FRESH | page.HEADERS, "text/html")
+        return Response(json.dumps(status.to_json()), 200, FRESH, "application/json")
 
     async def _command(self, path: str, request: Request) -> Response:
         if "origin" in request.headers:  # Even a page on loopback, which may be a widget.

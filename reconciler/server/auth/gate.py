@@ -20,7 +20,8 @@ from reconciler.model.caller import OUTSIDER, Caller
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import LIST_NAMES, Server
 from reconciler.model.values import printable
-from reconciler.server.access import LOOPBACK_NAMES, METADATA_KEY, Access, challenge, not_allowed, refusal
+from reconciler.server.access import Access
+from reconciler.server.addresses import LOOPBACK_NAMES
 from reconciler.server.auth.options import Auth
 from reconciler.server.auth.proxy import METADATA, Proxy
 from reconciler.server.auth.static import StaticTokens
@@ -29,6 +30,7 @@ from reconciler.server.auth.verdicts import BadToken, CannotJudge, Challenged
 from reconciler.server.client import CHALLENGES_KEY
 from reconciler.server.endpoint import Endpoint
 from reconciler.server.gateway import Gateway
+from reconciler.server.responses import METADATA_KEY, challenge, not_allowed, refusal
 
 if TYPE_CHECKING:
     from reconciler.server.auth.issuer import Issuer

@@ -13,7 +13,7 @@ from mcp.client.auth.utils import build_oauth_authorization_server_metadata_disc
 
 from reconciler.model.caller import Caller
 from reconciler.model.values import Json
-from reconciler.server.auth.options import is_secure
+from reconciler.server.addresses import is_secure
 from reconciler.server.auth.verdicts import BadToken, CannotJudge
 
 log = structlog.get_logger()

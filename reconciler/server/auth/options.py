@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from reconciler.model.errors import UserError
-from reconciler.server.access import is_loopback, plain_url
+from reconciler.server.addresses import is_secure, plain_url
 from reconciler.server.auth.static import StaticTokens
 
 
@@ -36,8 +35,3 @@ class Auth:
             plain_url("--auth-upstream", self.upstream, "http://127.0.0.1:8000/mcp")
         if self.tokens_file:
             StaticTokens(self.tokens_file)
-
-
-def is_secure(url: str) -> bool:
-    parts = urlsplit(url)
-    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))

@@ -8,8 +8,8 @@ import httpx2
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from reconciler.server.access import refusal
 from reconciler.server.body import body_of, too_large
+from reconciler.server.responses import refusal
 
 METADATA = "/.well-known/oauth-protected-resource"
 

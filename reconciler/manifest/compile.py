@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from reconciler.manifest import assets, declared, handlers
+from reconciler.manifest import assets, declared
+from reconciler.manifest.backends import handlers
+from reconciler.manifest.backends.upstreams import RAISINDB
 from reconciler.manifest.bindings import Host
 from reconciler.manifest.declared import EVERY_SERVER, THE_ONLY_SERVER, Function, Manifest
 from reconciler.manifest.files import Files, as_bytes, text
@@ -13,7 +15,6 @@ from reconciler.manifest.link import Entry, Group, duplicate_tool, link, unknown
 from reconciler.manifest.memo import Memo
 from reconciler.manifest.parse import parse
 from reconciler.manifest.report import LOST_DOCUMENTS, Report
-from reconciler.manifest.upstreams import RAISINDB
 from reconciler.model import limits
 from reconciler.model.assets import Assets
 from reconciler.model.backend import Code

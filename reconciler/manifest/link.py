@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from reconciler.manifest import bindings, portability
+from reconciler.manifest.backends.upstreams import RAISINDB
 from reconciler.manifest.bindings import Binding, Host
 from reconciler.manifest.declared import THE_ONLY_SERVER, Function, Layer
 from reconciler.manifest.templates import Templates, Use
-from reconciler.manifest.upstreams import RAISINDB
 from reconciler.model.backend import FILLABLE, Backend, Forward, Python
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.rate import Rate

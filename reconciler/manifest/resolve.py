@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from reconciler.manifest import contents, declared, http, upstreams
+from reconciler.manifest import contents, declared
+from reconciler.manifest.backends import http, upstreams
 from reconciler.manifest.claims import Claims
 from reconciler.manifest.compile import Desired, DesiredServer
 from reconciler.manifest.link import DesiredTool, Group

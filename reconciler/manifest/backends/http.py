@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from urllib.parse import urlsplit
 
-from reconciler.manifest import models, select
+from reconciler.manifest import models
+from reconciler.manifest.backends import select
 from reconciler.manifest.templates import CREDENTIALS, REQUEST, Templates
 from reconciler.model import template
 from reconciler.model.backend import Http

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from reconciler.manifest import handlers, http, models, portability
+from reconciler.manifest import models, portability
+from reconciler.manifest.backends import handlers, http
 from reconciler.manifest.declared import Layer
 from reconciler.manifest.fields import spellings
 from reconciler.manifest.schemas import schema_problems

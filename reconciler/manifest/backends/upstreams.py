@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from reconciler.manifest import declared, http, models
+from reconciler.manifest import declared, models
+from reconciler.manifest.backends import http
 from reconciler.manifest.templates import UPSTREAM_HEADERS, VARS, Templates, environment
 from reconciler.model import template
 from reconciler.model.diagnostics import Problem, Site

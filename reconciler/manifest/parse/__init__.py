@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from reconciler.manifest import declared, layers, loader, models, paths, raisin, upstreams
+from reconciler.manifest import declared, loader, models, paths
+from reconciler.manifest.backends import upstreams
 from reconciler.manifest.declared import EVERY_SERVER, THE_ONLY_SERVER, Manifest
+from reconciler.manifest.parse import layers, raisin
+from reconciler.manifest.parse.recognise import Ours, cut_off, recognise
 from reconciler.manifest.prompts import prompt_text
-from reconciler.manifest.recognise import Ours, cut_off, recognise
 from reconciler.manifest.shape import M, conform, key_in
 from reconciler.manifest.templates import NAME
 from reconciler.model.diagnostics import Diagnostic, FileProblem, Problem, Site

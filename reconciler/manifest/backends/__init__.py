@@ -1,0 +1,1 @@
+"""What a manifest must get right of each backend. `reconciler.backends` runs them."""

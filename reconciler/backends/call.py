@@ -8,8 +8,8 @@ from reconciler.backends.secrets import Secrets
 from reconciler.model.caller import Caller
 from reconciler.model.errors import ToolError
 from reconciler.model.snapshot import Item, Server, Tool
-from reconciler.model.template import ABSENT, Ref, fill_text, reach
-from reconciler.model.values import Json
+from reconciler.model.template import Ref, fill_text
+from reconciler.model.values import ABSENT, Json, reach
 
 
 @dataclass

@@ -12,8 +12,8 @@ from reconciler.backends.call import Call
 from reconciler.model.backend import Http
 from reconciler.model.errors import ToolError
 from reconciler.model.snapshot import Tool
-from reconciler.model.template import ABSENT, Lookup, Ref, Text, fill, join, parts_of, refs
-from reconciler.model.values import Json, as_text
+from reconciler.model.template import Lookup, Ref, Text, fill, join, parts_of, refs
+from reconciler.model.values import ABSENT, Json, as_text
 
 _WITHOUT_BODY = ("GET", "DELETE", "HEAD", "OPTIONS")
 _AS_WRITTEN = "%/:@!$&'()*+,;=[]?"

@@ -15,9 +15,8 @@ from reconciler.manifest.link import TOOL_NAME
 from reconciler.manifest.schemas import schema_problems
 from reconciler.model.diagnostics import Site
 from reconciler.model.observed import Observed
-from reconciler.model.template import reach
 from reconciler.model.upstream import Upstream
-from reconciler.model.values import Json, digest
+from reconciler.model.values import Json, digest, reach
 from reconciler.widgets.inject import RUNTIMES, as_committed, head, injected, prepended
 from reconciler.widgets.listings import as_pinned, named_widget
 from reconciler.widgets.origin import html_without_origin, meta_without_origin

@@ -9,8 +9,7 @@ from pydantic_core import to_json
 
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.schema import Validator, pointed_at
-from reconciler.model.template import ABSENT
-from reconciler.model.values import Json
+from reconciler.model.values import ABSENT, Json
 
 _DEFAULT_DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _HOLD_DATA = ("const", "default", "enum", "examples")

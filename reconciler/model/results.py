@@ -4,8 +4,8 @@ from typing import Any
 
 from reconciler.model.schema import structured
 from reconciler.model.snapshot import Tool
-from reconciler.model.template import fill_text, reach
-from reconciler.model.values import Json, as_text
+from reconciler.model.template import fill_text
+from reconciler.model.values import Json, as_text, reach
 
 
 def result_of(tool: Tool, arguments: Json, value: Any) -> Json:

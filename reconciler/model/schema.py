@@ -7,8 +7,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from reconciler.model.template import reach
-from reconciler.model.values import Json
+from reconciler.model.values import Json, reach
 
 T = TypeVar("T")
 

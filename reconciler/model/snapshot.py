@@ -16,9 +16,9 @@ from reconciler.model.backend import Backend, Forward
 from reconciler.model.caller import Caller
 from reconciler.model.rate import Rate
 from reconciler.model.schema import Parameters, Validator
-from reconciler.model.template import ABSENT, Text, reach
+from reconciler.model.template import Text
 from reconciler.model.upstream import Upstream
-from reconciler.model.values import Json
+from reconciler.model.values import ABSENT, Json, reach
 
 ListName = Literal["tools", "resources", "prompts"]
 LIST_NAMES: tuple[ListName, ...] = ("tools", "resources", "prompts")

@@ -4,11 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
-from reconciler.model.values import as_text, map_leaves
-
-ABSENT: Final[Any] = object()
+from reconciler.model.values import ABSENT, as_text, map_leaves
 
 _TOKEN = re.compile(r"\$\$\{|\$\{([^}]*)(\}?)")
 _REF = re.compile(r"\s*([A-Za-z0-9_]+)((?:\.[A-Za-z0-9_-]+)*)(:path)?\s*")
@@ -129,17 +127,6 @@ def fill(value: Any, lookup: Lookup) -> Any:
 def fill_text(text: Text, lookup: Lookup) -> str:
     """Fill prose, in which a missing value is empty."""
     return "".join(_words(lookup(part)) if isinstance(part, Ref) else part for part in parts_of(text))
-
-
-def reach(value: Any, path: tuple[str, ...]) -> Any:
-    for step in path:
-        if isinstance(value, dict) and step in value:
-            value = value[step]
-        elif isinstance(value, list) and step.isdigit() and int(step) < len(value):
-            value = value[int(step)]
-        else:
-            return ABSENT
-    return value
 
 
 def _words(value: Any) -> str:

@@ -6,9 +6,10 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, Final
 
 Json = dict[str, Any]
+ABSENT: Final[Any] = object()
 
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _DURATION = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)?")
@@ -32,6 +33,18 @@ def digest(data: str | bytes) -> str:
 def as_text(value: Any) -> str:
     """A string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else repr(value) if type(value) is int else _compact(value)
+
+
+def reach(value: Any, path: tuple[str, ...]) -> Any:
+    """What these keys and indexes lead to, or ABSENT."""
+    for step in path:
+        if isinstance(value, dict) and step in value:
+            value = value[step]
+        elif isinstance(value, list) and step.isdigit() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            return ABSENT
+    return value
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any], done: dict[int, Any] | None = None) -> Any:

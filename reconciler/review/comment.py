@@ -8,8 +8,7 @@ import httpx2
 
 from reconciler.model import limits
 from reconciler.model.errors import UserError
-from reconciler.model.template import reach
-from reconciler.model.values import Json, digest
+from reconciler.model.values import Json, digest, reach
 from reconciler.review.forge import Forge, PullRequest
 
 _SECONDS = 30

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 from reconciler.model.assets import Asset
 from reconciler.model.snapshot import DEFAULT_TIMEOUT, Resource, Tool, Widget, unversioned
-from reconciler.model.template import ABSENT
-from reconciler.model.values import Json, canonical, count, printable
+from reconciler.model.values import ABSENT, Json, canonical, count, printable
 from reconciler.plan.grading import Graded
 from reconciler.plan.meaning import Part, meaning
 from reconciler.review.textdiff import Line, text_diff

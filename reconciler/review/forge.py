@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from reconciler.model.errors import UserError
-from reconciler.model.template import reach
+from reconciler.model.values import reach
 
 
 class Forge(StrEnum):

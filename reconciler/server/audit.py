@@ -7,8 +7,7 @@ import structlog
 
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import Tool
-from reconciler.model.template import reach
-from reconciler.model.values import Json, clipped
+from reconciler.model.values import Json, clipped, reach
 from reconciler.widgets.identity import EXTENSION
 
 log = structlog.get_logger()

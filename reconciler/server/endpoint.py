@@ -15,8 +15,7 @@ from starlette.types import Message, Receive, Send
 
 from reconciler.model import limits
 from reconciler.model.caller import Caller
-from reconciler.model.template import reach
-from reconciler.model.values import Json
+from reconciler.model.values import Json, reach
 from reconciler.server import plain
 from reconciler.server.audit import Software
 from reconciler.server.body import body_of, too_large

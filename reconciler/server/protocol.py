@@ -18,8 +18,7 @@ from reconciler.backends.client import Client
 from reconciler.model import limits
 from reconciler.model.caller import Caller
 from reconciler.model.snapshot import LIST_NAMES, Server, unversioned
-from reconciler.model.template import reach
-from reconciler.model.values import Json
+from reconciler.model.values import Json, reach
 from reconciler.plan import ServerPlan
 from reconciler.server.audit import Called, Ending, Software
 from reconciler.server.auth.visits import Visits

@@ -1,7 +1,6 @@
 """How a tool's listing says which widget it has."""
 
-from reconciler.model.template import reach
-from reconciler.model.values import Json
+from reconciler.model.values import Json, reach
 
 FLAT_URI_KEY = "ui/resourceUri"
 BINDING_KEYS = ("resourceUri", "visibility")

@@ -5,7 +5,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
 
-from reconciler.model.template import ABSENT, reach
+from reconciler.model.values import ABSENT, reach
 from reconciler.widgets.inject import injected, prepended
 from reconciler.widgets.mcp_ui import feature
 from reconciler.widgets.origin import html_without_origin

@@ -33,8 +33,7 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 from reconciler.backends.lifetime import Uses
 from reconciler.backends.upstream.transports import POST, TOO_LARGE, Post, Transport, Unavailable
 from reconciler.model.errors import first_cause
-from reconciler.model.template import reach
-from reconciler.model.values import Json
+from reconciler.model.values import Json, reach
 from reconciler.widgets.identity import EXTENSION, MIME_TYPE
 
 Generation = Literal["handshake", "stateless"]

@@ -16,9 +16,8 @@ from reconciler.manifest.link import TOOL_NAME
 from reconciler.manifest.schemas import schema_problems
 from reconciler.model import limits
 from reconciler.model.diagnostics import Site
-from reconciler.model.template import reach
 from reconciler.model.upstream import Offer, OfferedList
-from reconciler.model.values import Json, clipped
+from reconciler.model.values import Json, clipped, reach
 
 Lists = Mapping[OfferedList, list[Any]]
 

@@ -22,8 +22,7 @@ from reconciler.backends.upstream.connection import Connection
 from reconciler.backends.upstream.link import APPS, QUESTIONS, Exchange, Link, Notice, NotReceived, Question
 from reconciler.backends.upstream.transports import Unavailable
 from reconciler.model import limits
-from reconciler.model.template import reach
-from reconciler.model.values import Json, canonical, map_leaves
+from reconciler.model.values import Json, canonical, map_leaves, reach
 
 _OUR_STATE = "reconciler-parked:"
 _OF_A_RETRY = ("inputResponses", "requestState")

@@ -4,8 +4,7 @@ from pydantic.alias_generators import to_snake
 
 from reconciler.manifest import models
 from reconciler.manifest.fields import Model, spellings
-from reconciler.model.template import reach
-from reconciler.model.values import Json, nearest
+from reconciler.model.values import Json, nearest, reach
 
 SERVER_KEYS = {"name": "slug", "title": "name"}
 """Where a node keeps what we call a Server's name and title."""

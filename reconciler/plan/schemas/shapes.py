@@ -8,8 +8,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from reconciler.model.schema import COMBINATORS, Validator, pointed_at, subschemas
-from reconciler.model.template import ABSENT, reach
-from reconciler.model.values import Json, canonical
+from reconciler.model.values import ABSENT, Json, canonical, reach
 from reconciler.plan.meaning import tidy
 
 All = tuple[Any, ...]

@@ -30,8 +30,8 @@ from reconciler.model.snapshot import (
     Widget,
     unversioned,
 )
-from reconciler.model.template import fill_text, reach
-from reconciler.model.values import Json
+from reconciler.model.template import fill_text
+from reconciler.model.values import Json, reach
 from reconciler.server.audit import Ending, ending_of
 from reconciler.server.auth.visits import Visits
 from reconciler.server.catalog import paging

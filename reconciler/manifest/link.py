@@ -13,6 +13,7 @@ from reconciler.manifest.bindings import Binding, Host
 from reconciler.manifest.declared import THE_ONLY_SERVER, Function, Layer
 from reconciler.manifest.templates import Templates, Use
 from reconciler.model.backend import FILLABLE, Backend, Forward, Python
+from reconciler.model.caller import NO_SCOPES
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.rate import Rate
 from reconciler.model.schema import Parameters, Validator, structured
@@ -24,7 +25,6 @@ from reconciler.widgets.listings import BINDING_KEYS, as_pinned, with_ui
 TOOL_NAME = re.compile(r"[A-Za-z0-9._-]{1,128}")
 _LISTED = ("name", "title", "description", "inputSchema", "outputSchema", "annotations", "icons")
 _ANY_OBJECT = {"type": "object"}
-_NO_SCOPES = frozenset[str]()
 
 Entry = tuple[Layer, Function | None]
 
@@ -159,7 +159,7 @@ def _tool(own: Layer, function: Function | None, host: Host, group: Group) -> De
     return DesiredTool(
         own=own,
         listing={"name": fields["name"]} | listing,
-        scopes=frozenset(scopes) if scopes else _NO_SCOPES,
+        scopes=frozenset(scopes) if scopes else NO_SCOPES,
         backend=backend,
         backend_site=body.site,
         is_raisin=body.raisin,

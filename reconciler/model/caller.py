@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from reconciler.model.values import Json, digest
 
+NO_SCOPES = frozenset[str]()
+
 
 @dataclass(frozen=True)
 class Caller:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from reconciler.model.assets import NO_ASSETS, Asset
 from reconciler.model.backend import Code, Forward, Http, Python
+from reconciler.model.caller import NO_SCOPES
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Tool, Widget
 from reconciler.model.upstream import Upstream
 from reconciler.model.values import Json, canonical, count
@@ -17,7 +18,6 @@ from reconciler.plan.meaning import Part, meaning
 from reconciler.plan.renames import renames
 from reconciler.widgets.inject import as_committed
 
-_NO_SCOPES = frozenset[str]()
 _NO_CODE = Code("", {})
 _DERIVED = (("digest",), ("uri",), ("ui", "resourceUri"))
 # For a field that no rule has spoken of.
@@ -89,7 +89,7 @@ class _Grader:
         self._plan = plan
         self._changes = plan.contents()
         self._before, self._after = _Bindings(plan.before), _Bindings(plan.after)
-        self._old_scopes, self._new_scopes = (side.scopes if side else _NO_SCOPES for side in (plan.before, plan.after))
+        self._old_scopes, self._new_scopes = (side.scopes if side else NO_SCOPES for side in (plan.before, plan.after))
         renamed = renamed_servers + renames(change for change in self._changes if change.kind != "server")
         self._became = {id(gone): come for gone, come in renamed}
         self._was = {id(come): gone.before for gone, come in renamed}

@@ -62,7 +62,7 @@ def flaws_in(scene: Scene, sight: Sight) -> list[Flaw]:
     if sight.hangs:
         return [Flaw("script-error", f"it crashed, left its page, or was still busy after {limits.VIEW_SECONDS} s")]
     flaws = list(dict.fromkeys(_reported(scene, sight)))
-    if "${var." in canonical(scene.widget.ui("csp")):  # Whatever it lacks may follow from that.
+    if _has_an_unset_var(scene):  # Whatever it lacks may follow from that.
         return [flaw for flaw in flaws if flaw.code == "bad-message"]
     if sight.lacks_a_script and not sight.is_greeted:
         return [flaw for flaw in flaws if flaw.code in ("csp-violation", "bad-message")]
@@ -92,13 +92,18 @@ def _mistakes(texts: Sequence[str], example: Json, html: str) -> Iterator[Flaw]:
 
 def notes_on(scene: Scene, sight: Sight) -> Iterator[str]:
     widget = quoted(unversioned(scene.widget.listing["uri"]))
-    if "${var." in canonical(scene.widget.ui("csp")):
+    if _has_an_unset_var(scene):
         yield f"{widget} was not fully checked: its policy has a var with no value. Give --var."
     if sight.offline:
         origins = some([*map(quoted, sorted(sight.offline))])
         yield f"{widget} was not fully checked: it needs {origins}, and the browser has no network."
     if sight.unanswered:
         yield f"{widget} asks for {some([*map(quoted, sorted(sight.unanswered))])}, which no example answers."
+
+
+def _has_an_unset_var(scene: Scene) -> bool:
+    """In its widget's policy."""
+    return "${var." in canonical(scene.widget.ui("csp"))
 
 
 def _reported(scene: Scene, sight: Sight) -> Iterator[Flaw]:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from reconciler.manifest.overlay import filled
 from reconciler.model.assets import NO_ASSETS
 from reconciler.model.backend import Forward
+from reconciler.model.caller import NO_SCOPES
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.observed import Observed
 from reconciler.model.snapshot import Item, Prompt, Resource, Server, Snapshot, Tool, Widget, unversioned
@@ -19,8 +20,6 @@ from reconciler.widgets.listings import named_widget, with_widget
 from reconciler.widgets.origin import base_without_origin, html_without_origin, meta_without_origin
 
 T = TypeVar("T", bound=Item)
-
-_NO_SCOPES = frozenset[str]()
 
 
 def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Baseline, Snapshot]:
@@ -35,7 +34,7 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
     def visible(items: Mapping[str, T], listed: Mapping[str, object]) -> dict[str, T]:
         nonlocal hidden
         if not anonymous:
-            return {name: replace(item, scopes=_NO_SCOPES) for name, item in items.items()}
+            return {name: replace(item, scopes=NO_SCOPES) for name, item in items.items()}
         kept = {name: item for name, item in items.items() if name in listed or not item.scopes}
         hidden += len(items) - len(kept)
         return kept
@@ -52,7 +51,7 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
     wanted = replace(
         desired,
         public=False,
-        scopes=desired.scopes if anonymous else _NO_SCOPES,
+        scopes=desired.scopes if anonymous else NO_SCOPES,
         vars={},
         upstreams={},
         assets=NO_ASSETS,
@@ -79,7 +78,7 @@ def _live(seen: Observed, desired: Server, pages: Mapping[str, str], origin: str
     tools = {}
     for listing in seen.lists["tools"]:
         uri = named_widget(listing)
-        tools[listing["name"]] = Tool(with_widget(listing, uri) if uri else listing, _NO_SCOPES)
+        tools[listing["name"]] = Tool(with_widget(listing, uri) if uri else listing, NO_SCOPES)
     listings = {listing["uri"]: listing for listing in seen.lists["resources"]}
     widgets = []
     for uri, tool in {tool.widget_uri: name for name, tool in sorted(tools.items(), reverse=True)}.items():
@@ -94,15 +93,15 @@ def _live(seen: Observed, desired: Server, pages: Mapping[str, str], origin: str
         version=seen.version,
         instructions=seen.instructions,
         public=False,
-        scopes=_NO_SCOPES,
+        scopes=NO_SCOPES,
         vars={},
         tools=tools,
         resources={
-            uri: _resource(listing, seen.contents[uri].content if uri in seen.contents else "", _NO_SCOPES)
+            uri: _resource(listing, seen.contents[uri].content if uri in seen.contents else "", NO_SCOPES)
             for uri, listing in listings.items()
         },
         widgets=_by_uri(widgets),
-        prompts={listing["name"]: Prompt(listing, _NO_SCOPES, "") for listing in seen.lists["prompts"]},
+        prompts={listing["name"]: Prompt(listing, NO_SCOPES, "") for listing in seen.lists["prompts"]},
     )
 
 
@@ -155,7 +154,7 @@ def _resource(listing: Json, content: str | bytes, scopes: frozenset[str]) -> Re
 def _widget(listing: Json, html: str, origin: str) -> Widget:
     meta = meta_without_origin(listing.get("_meta", {}), origin)
     listing = {key: value for key, value in (listing | {"_meta": meta}).items() if value}
-    return Widget(listing, _NO_SCOPES, html, version(Page(html), meta), frozenset({_NO_SCOPES}))
+    return Widget(listing, NO_SCOPES, html, version(Page(html), meta), frozenset({NO_SCOPES}))
 
 
 def _by_uri(widgets: list[Widget]) -> dict[str, list[Widget]]:

@@ -81,9 +81,8 @@ async def _transport(
 
 
 async def _observe(transport: Transport, shown: str, token: str | None, wanted: Collection[str]) -> Observed:
-    apps = advertise(
-        EXTENSION, {"mimeTypes": [MIME_TYPE]}
-    )  # Some servers show their widgets only to a client that can.
+    # Some servers show their widgets only to a client that can.
+    apps = advertise(EXTENSION, {"mimeTypes": [MIME_TYPE]})
     async with Client(transport, cache=None, read_timeout_seconds=_REQUEST_SECONDS, extensions=[apps]) as client:
         lists = {name: await _list(client, name, name) for name in LIST_NAMES}
         templates = []

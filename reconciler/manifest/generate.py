@@ -103,10 +103,8 @@ def _server(name: str, seen: Observed, address: Address) -> Json:
     upstream: Json = {"id": name}
     if address.url:
         # A query may hold a key, so such a URL is left for serve to be given.
-        server["vars"], upstream["url"] = (
-            {f"{stem}_URL": None if "?" in address.url else address.url},
-            f"${{var.{stem}_URL}}",
-        )
+        server["vars"] = {f"{stem}_URL": None if "?" in address.url else address.url}
+        upstream["url"] = f"${{var.{stem}_URL}}"
         upstream["headers"] = address.has_token and {"Authorization": f"Bearer ${{secret.{stem}_TOKEN}}"}
     upstream["command"] = [_literal(word) for word in address.command]
     upstream["env"] = {variable: f"${{secret.{variable}}}" for variable in address.env}

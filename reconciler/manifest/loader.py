@@ -239,11 +239,8 @@ class _Reader:
 
     def _bad_tag(self, event: Any) -> None:
         tag = event.tag.replace(_CORE, "!!")
-        self._flaw(
-            event,
-            "bad-tag",
-            f"the tag {tag} does not apply here; remove it, or quote text that starts with !",
-        )
+        message = f"the tag {tag} does not apply here; remove it, or quote text that starts with !"
+        self._flaw(event, "bad-tag", message)
 
     def _flaw(self, event: Any, code: str, message: str) -> None:
         self._document.flaws.append(YamlError(_position(event.start_mark), code, message))

@@ -64,11 +64,6 @@ def of_a_copy(original: Tool, copy: Tool, server_scopes: frozenset[str]) -> list
     return findings
 
 
-def _callers(tool: Tool) -> set[str]:
-    visibility = tool.ui("visibility")
-    return {caller for caller in _CALLERS if not isinstance(visibility, list) or caller in visibility}
-
-
 def of_rate(old: Rate | None, new: Rate | None) -> Iterator[Finding]:
     """Over each one's own period, so 1/second for 60/minute is tighter: a burst no longer fits."""
     periods = [rate.seconds for rate in (old, new) if rate]
@@ -78,3 +73,8 @@ def of_rate(old: Rate | None, new: Rate | None) -> Iterator[Finding]:
         yield Finding("rate-limit-tightened", ("rateLimit",), f"Calls that went through may be refused: {said}.")
     if any(now > was for was, now in sides):
         yield Finding("rate-limit-loosened", ("rateLimit",), f"A caller may call more often: {said}.")
+
+
+def _callers(tool: Tool) -> set[str]:
+    visibility = tool.ui("visibility")
+    return {caller for caller in _CALLERS if not isinstance(visibility, list) or caller in visibility}

@@ -19,9 +19,8 @@ def gained(old: Sequence[str], new: Sequence[str]) -> str | None:
     if old == new or all(glob.startswith("!") for glob in new):
         return None
 
-    if any(
-        "[" in glob for glob in (*old, *new)
-    ):  # A class of characters is not followed. Appending to a list is still understood.
+    # A class of characters is not followed. Appending to a list is still understood.
+    if any("[" in glob for glob in (*old, *new)):
         shorter, longer = sorted((list(old), list(new)), key=len)
         hides = {glob.startswith("!") for glob in longer[len(shorter) :]}
         return None if longer[: len(shorter)] == shorter and hides == {len(new) > len(old)} else UNKNOWN

@@ -1,1 +1,1 @@
-"""A dry run: what a source is compared with, the plan in each of its forms, and the comment on a pull request."""
+"""A dry run: what a source is compared with, the plan's forms, the comment, a README, and widgets in Chromium."""

@@ -1,4 +1,4 @@
-"""One line and a few counts for each call. Neither holds an argument, a result or a token."""
+"""What is recorded of each call, and its line in the log. None of it is an argument, a result or a token."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple

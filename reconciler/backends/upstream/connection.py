@@ -58,7 +58,7 @@ class Connection:
         tokens: Tokens,
         hooks: Hooks,
         interval: float,
-        role: Role = "shared",
+        role: Role,
     ) -> None:
         self.links = Links(server, upstream, supplied, secrets, tokens, self._on_change)
         self.uses = Uses()

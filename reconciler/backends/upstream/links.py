@@ -78,9 +78,8 @@ class Links:
             written = {n: v for n, v in written.items() if all(ref.source != "caller" for ref in refs(v))}
         headers = request.filled_headers(written, (values or self._own).lookup)
         if self._upstream.oauth2:
-            headers["Authorization"] = (
-                f"Bearer {(await self._tokens.get(self._upstream.oauth2, values or self._own)).value}"
-            )
+            token = await self._tokens.get(self._upstream.oauth2, values or self._own)
+            headers["Authorization"] = f"Bearer {token.value}"
         if values is None:
             self._own_headers = headers
         return headers

@@ -52,7 +52,7 @@ POST: ContextVar[Post | None] = ContextVar("post", default=None)
 
 @contextlib.asynccontextmanager
 async def over_http(
-    url: str, own_headers: Callable[[], Mapping[str, str]], bearer: Callable[[], str | None] = lambda: None
+    url: str, own_headers: Callable[[], Mapping[str, str]], bearer: Callable[[], str | None]
 ) -> AsyncIterator[Streams]:
     """`own_headers` are for what belongs to no request, such as the GET stream. `bearer` is read at each send."""
 

@@ -80,10 +80,8 @@ def declare_credentials(
 
 
 def bind(http: Http, site: Site, variables: Mapping[str, str], problems: list[Problem]) -> Http:
-    url, oauth2 = (
-        bind_url(http.url, site.at("url"), variables, problems),
-        bind_oauth2(http.oauth2, site, variables, problems),
-    )
+    url = bind_url(http.url, site.at("url"), variables, problems)
+    oauth2 = bind_oauth2(http.oauth2, site, variables, problems)
     parts = (http.query, http.headers, http.body, http.form)
     query, headers, body, form = [part and template.bind(part, variables) for part in parts]
     return Http(url, http.method, http.arrays, query, headers, body, form, oauth2, http.select)

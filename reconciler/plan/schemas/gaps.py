@@ -87,9 +87,8 @@ class _Comparison:
                 yield from self._shapes(shape, candidates[0])
             else:
                 found = self._nearest(shape, candidates)
-                is_extra = len(_of_kind(inner, shape.kind)) > len(candidates) and any(
-                    g.rule == "removed" for g in found
-                )
+                has_more = len(_of_kind(inner, shape.kind)) > len(candidates)
+                is_extra = has_more and any(gap.rule == "removed" for gap in found)
                 yield from [Gap("form", what=shape.kind)] if is_extra else found
 
     def _values(self, inner: Shape, lost: frozenset[Any], candidates: list[Shape]) -> Iterator[Gap]:

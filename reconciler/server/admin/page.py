@@ -43,11 +43,9 @@ def _template() -> "Template":
 
 
 def _backend(tool: Tool) -> str:
-    return (
-        f"upstream {tool.backend.upstream}"
-        if isinstance(tool.backend, Forward)
-        else _BACKENDS.get(type(tool.backend), "")
-    )
+    if isinstance(tool.backend, Forward):
+        return f"upstream {tool.backend.upstream}"
+    return _BACKENDS.get(type(tool.backend), "")
 
 
 def _widgets(server: Server) -> list[Item]:

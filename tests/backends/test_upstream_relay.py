@@ -9,9 +9,9 @@ from mcp_types import ElicitResult, PromptReference, ResourceTemplateReference
 
 from tests.support.clients import connect, listening, post, read
 from tests.support.repo import write
+from tests.support.servers.shop import CARD, ECHO, POLICY
 from tests.support.serving import Serving
 from tests.support.upstreams import Upstream, called, piped, sidecar, waited
-from tests.upstreams.shop import CARD, ECHO, POLICY
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")]
 

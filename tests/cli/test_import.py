@@ -11,9 +11,9 @@ from reconciler.model.values import canonical
 from tests.support.clients import connect, names, post, read
 from tests.support.plans import changes, codes, diff
 from tests.support.repo import PROJECT, build, write
+from tests.support.servers.shop import CARD, PLAIN
 from tests.support.serving import run
 from tests.support.upstreams import called, command, sidecar, waited
-from tests.upstreams.shop import CARD, PLAIN
 
 pytestmark = pytest.mark.anyio
 

@@ -19,9 +19,9 @@ from reconciler import Reconciler
 from tests.support.clients import TOOLS, bearer, connect, listening, names, read, stateless, widget_uri
 from tests.support.identity import tokens_file
 from tests.support.repo import PAGE, server, tool, write
+from tests.support.servers import shop, weather
 from tests.support.serving import PATIENCE
 from tests.support.upstreams import called, sidecar
-from tests.upstreams import shop, weather
 
 pytestmark = pytest.mark.anyio
 

@@ -6,9 +6,9 @@ from mcp.shared.exceptions import MCPError
 from tests.support.clients import connect, names, post, read
 from tests.support.plans import diff
 from tests.support.repo import CASES, PAGE, tool, write
+from tests.support.servers.shop import CARD, ECHO
 from tests.support.serving import run
 from tests.support.upstreams import Upstream, called, failure, sidecar, waited
-from tests.upstreams.shop import CARD, ECHO
 
 pytestmark = pytest.mark.anyio
 

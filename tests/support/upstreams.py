@@ -12,7 +12,7 @@ from tests.support.serving import PATIENCE, Lines, json_line
 
 
 def command(module, *arguments):
-    return [sys.executable, "-m", f"tests.upstreams.{module}", *map(str, arguments)]
+    return [sys.executable, "-m", f"tests.support.servers.{module}", *map(str, arguments)]
 
 
 def piped(module, *only):

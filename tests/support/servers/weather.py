@@ -1,10 +1,10 @@
-"""A FastMCP server that knows nothing of widgets: `python -m tests.upstreams.weather PORT`."""
+"""A FastMCP server that knows nothing of widgets: `python -m tests.support.servers.weather PORT`."""
 
 import sys
 
 from fastmcp import FastMCP
 
-from tests.upstreams.hosting import listen
+from tests.support.servers.hosting import listen
 
 mcp = FastMCP("weather")
 

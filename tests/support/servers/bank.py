@@ -1,4 +1,4 @@
-"""A FastMCP server that does its own OAuth: `python -m tests.upstreams.bank PORT [handshake]`.
+"""A FastMCP server that does its own OAuth: `python -m tests.support.servers.bank PORT [handshake]`.
 
 It issues tokens to whoever logs in, and also takes `token-of-<name>` until `log_out` is called with it.
 """
@@ -15,7 +15,7 @@ from fastmcp.server.dependencies import get_access_token, get_http_headers
 from mcp.server.auth.settings import ClientRegistrationOptions
 from starlette.responses import JSONResponse
 
-from tests.upstreams.hosting import of_one_generation
+from tests.support.servers.hosting import of_one_generation
 
 USERS = {"token-of-ada": ("ada", ["admin"]), "token-of-bob": ("bob", [])}
 

@@ -12,8 +12,8 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler
 from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import ResourceUpdated, ToolsListChanged
 
-from tests.upstreams.conformance import FRESH, NAME, answering, embedded, holding, text
-from tests.upstreams.hosting import host
+from tests.support.servers.conformance import FRESH, NAME, answering, embedded, holding, text
+from tests.support.servers.hosting import host
 
 CARD = "ui://theirs/card.html"
 POLICY = {"ui": {"csp": {"connectDomains": ["https://api.example.com"]}, "prefersBorder": True}, "x/host": [1]}

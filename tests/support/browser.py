@@ -31,6 +31,11 @@ class Host:
         return self.page.evaluate(found, [method])
 
 
+def inside(page, script):
+    """Runs the body of an async function in the widget that the page shows."""
+    return page.frame_locator("iframe").locator("body").evaluate(f"async () => {{ {script} }}")
+
+
 @functools.cache
 def bundled(entry):
     bundle = f"require('esbuild').buildSync({{entryPoints: ['{entry}'], bundle: true, format: 'esm'}})"

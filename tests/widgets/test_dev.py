@@ -6,6 +6,7 @@ import httpx2
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import inside
 from tests.support.clients import post
 from tests.support.outside import npm_server
 from tests.support.repo import CASES, server, tool, write
@@ -45,10 +46,6 @@ def dev(tmp_path, serve, page, backend):
     page.goto(serving.out.wait(lambda line: line.startswith("Preview")).split()[-1])
     expect(page.frame_locator("iframe").locator("p")).to_have_text('{"is":"first"}')
     return serving
-
-
-def inside(page, script):
-    return page.frame_locator("iframe").locator("body").evaluate(f"async () => {{ {script} }}")
 
 
 def test_an_example_runs_nothing_and_a_call_runs_the_tool(dev, page, backend):

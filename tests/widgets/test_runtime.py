@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import bundled
+from tests.support.browser import bundled, inside
 from tests.support.outside import NODE, node
 from tests.support.repo import PROJECT, server, tool, write
 from tests.support.serving import run
@@ -30,10 +30,6 @@ def shop(tmp_path, serve, host):
     return serve(write(tmp_path, {"s.yaml": server(*tools), "w.html": COUNTER}), "--allowed-origin", host.origin)
 
 
-def inside(host, script):
-    return host.frame.locator("body").evaluate(f"async () => {{ {script} }}")
-
-
 def calls(serving):
     """Of every call so far. Each of the widget's was sent before the one that this makes."""
     serving.log.wait(lambda line: line.get("tool") == "last")
@@ -45,7 +41,7 @@ def test_the_helper_follows_its_host(shop, host):
     expect(host.frame.locator("p")).to_have_text("count 1")
     expect(host.frame.locator("html")).to_have_css("color-scheme", "dark")
     expect(host.page.locator("iframe")).to_have_css("height", "40px")
-    inside(host, "document.querySelector('p').style.height = '20px'")
+    inside(host.page, "document.querySelector('p').style.height = '20px'")
     expect(host.page.locator("iframe")).to_have_css("height", "20px")
 
     styles = {"variables": {"--color-text-primary": "red"}}
@@ -58,19 +54,21 @@ def test_the_helper_follows_its_host(shop, host):
     ]
 
     late = "return Promise.all([mcp.onToolInput, mcp.onToolResult, mcp.onHostContext].map((on) => new Promise(on)))"
-    given, result, context = inside(host, late)
+    given, result, context = inside(host.page, late)
     assert (given, result["structuredContent"]) == ({"n": 1}, {"n": 1})
     assert (context["theme"], context["toolInfo"]["tool"]["name"]) == ("light", "count")
-    assert inside(host, "return mcp.getServerOrigin()") == shop.base
+    assert inside(host.page, "return mcp.getServerOrigin()") == shop.base
 
 
 def test_each_request_reaches_the_host_in_a_shape_that_it_takes(shop, host):
     host.show(shop.url(), "count", {"n": 1})
-    assert inside(host, "return (await mcp.callTool('reads', {n: 2})).structuredContent") == {"n": 2}
+    assert inside(host.page, "return (await mcp.callTool('reads', {n: 2})).structuredContent") == {"n": 2}
     expect(host.frame.locator("p")).to_have_text("reads 2")
-    assert "Unknown tool" in inside(host, "return mcp.callTool('lost').catch((error) => error.message)")
-    inside(host, "await mcp.sendMessage('hi'); await mcp.openLink(new URL('https://example.com/'))")
-    inside(host, "for (const each of ['a', [{type: 'text', text: 'b'}], {c: 1}]) await mcp.updateModelContext(each)")
+    assert "Unknown tool" in inside(host.page, "return mcp.callTool('lost').catch((error) => error.message)")
+    inside(host.page, "await mcp.sendMessage('hi'); await mcp.openLink(new URL('https://example.com/'))")
+    inside(
+        host.page, "for (const each of ['a', [{type: 'text', text: 'b'}], {c: 1}]) await mcp.updateModelContext(each)"
+    )
     assert host.heard("message") == [{"role": "user", "content": [{"type": "text", "text": "hi"}]}]
     assert host.heard("link") == [{"url": "https://example.com/"}]
     told = [(each["content"][0]["text"], each.get("structuredContent")) for each in host.heard("context", 3)]
@@ -90,14 +88,14 @@ def test_only_the_parent_is_heard_and_a_failing_listener_stops_no_other(shop, ho
         await new Promise((heard) => {{ addEventListener("message", heard); postMessage({forged}, "*") }});
         await mcp.callTool("count", {{n: 2}});
         return seen;"""
-    assert inside(host, script) == [1, 2]
+    assert inside(host.page, script) == [1, 2]
 
 
 @pytest.mark.parametrize("name", ["reads", "repeats"])
 def test_a_result_that_is_not_pushed_is_pulled(shop, host, name):
     host.show(shop.url(), name, {"n": 7}, pushes=["input"])
     expect(host.frame.locator("p")).to_have_text(f"{name} 7")
-    inside(host, "await mcp.callTool('last').catch(() => {})")
+    inside(host.page, "await mcp.callTool('last').catch(() => {})")
     assert calls(shop) == [name, name]
 
 
@@ -107,8 +105,8 @@ def test_nothing_is_pulled_if_it_may_do_harm_or_is_not_needed(shop, host):
         host.show(shop.url(), name, {"n": 7}, pushes=pushes)
         host.page.evaluate(then or "0")
         # A timer of the widget's own, set later and for as long, fires after the one that would pull.
-        inside(host, "await mcp.sendMessage('in step'); await new Promise((after) => setTimeout(after, 1500))")
-    inside(host, "await mcp.callTool('last').catch(() => {})")
+        inside(host.page, "await mcp.sendMessage('in step'); await new Promise((after) => setTimeout(after, 1500))")
+    inside(host.page, "await mcp.callTool('last').catch(() => {})")
     assert calls(shop) == ["count", "reads", "reads", "reads"]
 
 
@@ -135,7 +133,7 @@ def test_the_starter_greets(tmp_path, serve, host):
 def test_the_types_describe_the_helper(tmp_path, shop, host):
     host.show(shop.url(), "count", {"n": 1})
     declared = re.findall(r"^  (\w+)[<(]", TYPES.read_text().partition("interface McpView")[2], re.MULTILINE)
-    assert inside(host, "return Object.keys(mcp)") == declared
+    assert inside(host.page, "return Object.keys(mcp)") == declared
     use = (
         "window.mcp.onToolResult<{n: number}>((result) => result.structuredContent?.n.toFixed());\nmcp.sendMessage(1);"
     )

@@ -17,7 +17,7 @@ from reconciler.manifest.build import Builder
 from reconciler.model.errors import UserError
 from reconciler.server import port, routes, stdio
 from reconciler.server.access import Access
-from reconciler.server.addresses import in_url, is_loopback
+from reconciler.server.addresses import in_url, is_loopback, is_wildcard
 from reconciler.server.admin import Admin
 from reconciler.server.auth.gate import Gate
 from reconciler.server.auth.options import Auth
@@ -72,10 +72,10 @@ class Service:
             main_socket = stack.enter_context(port.bind(main.host, main.port, "--port"))
             admin_socket = stack.enter_context(port.bind(admin.host, admin.port, "--admin-port"))
             sandbox_socket = sandbox and stack.enter_context(port.bind(sandbox.host, sandbox.port, "--sandbox-port"))
-            bound = _url(main.host, main_socket.getsockname()[1])
-            origin = self.access.public_origin or (bound if is_loopback(main.host) else None)
-            base = (origin or bound) + self.access.prefix
-            on_listening(bound, _url(admin.host, admin_socket.getsockname()[1]))
+            number = main_socket.getsockname()[1]
+            origin = self.access.public_origin or (_url(main.host, number) if is_loopback(main.host) else None)
+            base = (origin or _url(_to_call(main.host), number)) + self.access.prefix
+            on_listening(_url(main.host, number), _url(_to_call(admin.host), admin_socket.getsockname()[1]))
             running = self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}"))
             controller, live = await stack.enter_async_context(running)
             preview, others = None, [(self._admin_app(controller, admin, stop), admin_socket)]
@@ -162,6 +162,11 @@ async def _started(controller: Controller, live: Live) -> None:
 
 def _url(host: str, number: int) -> str:
     return f"http://{in_url(host)}:{number}"
+
+
+def _to_call(host: str) -> str:
+    """A wildcard is no Host that we answer."""
+    return "localhost" if is_wildcard(host) else host
 
 
 def _sandbox_origin(host: str, number: int) -> str:

@@ -73,6 +73,7 @@ def test_the_chart_with_only_a_source_is_ready_and_closed(pod, git, repo):
         assert content(call(host, "/mcp/open", "a")) == {"tool": "a"}
         assert call(host, "/mcp/shop", "a").status_code == 401
     assert call(POD_IP, "/mcp/open", "a").status_code == 421
+    assert post(ours.said("Serving open at")["line"].split()[-1]).status_code == 200
     with pytest.raises(httpx2.ConnectError):
         httpx2.get(f"http://{POD_IP}:8809/metrics")
     assert (status_in(ours)["state"], status_in(ours)["diagnostics"]) == ("synced", [])

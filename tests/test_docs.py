@@ -122,7 +122,7 @@ def test_the_codes_in_the_docs_are_those_in_the_source():
     rows = [line.split("|")[1] for line in PAGES["diagnostics.md"].splitlines() if line.startswith("| `")]
     documented = set(re.findall(r"`([a-z-]+)`", "".join(rows)))
     raised = re.findall(
-        r'(?:Problem|problem|Diagnostic|YamlError|_flaw|Stray|_warning|Flaw)\([^"]*(?:"[\w.]+"[^"]*)*?"([a-z]+(?:-[a-z]+)+)"',
+        r'(?:Problem|problem|Diagnostic|general|YamlError|_flaw|Stray|_warning|Flaw)\([^"]*(?:"[\w.]+"[^"]*)*?"([a-z]+(?:-[a-z]+)+)"',
         source,
     )
     from_the_browser = {"csp-violation", "bad-message"}

@@ -112,4 +112,4 @@ class Memory:
             message = printable(f"{problem}; a restart will not come back to this state")
             if not self.warnings:
                 log.warning("the state is not being saved", reason=problem)
-            self.warnings = [Diagnostic(".", 1, 1, "state-not-saved", message, "warning")]
+            self.warnings = [Diagnostic.general("state-not-saved", message, "warning")]

@@ -49,11 +49,11 @@ class Passes:
         except Interrupted:
             raise
         except Unreachable as error:
-            failure = Diagnostic(".", 1, 1, "unreachable", str(error))
+            failure = Diagnostic.general("unreachable", str(error))
         except Exception as error:
             log.exception("pass failed")
             message = f"{type(error).__name__} in the reconciler; please report it, with the log"
-            return Outcome(failure=Diagnostic(".", 1, 1, "internal-error", message))
+            return Outcome(failure=Diagnostic.general("internal-error", message))
         return replace(await self._last_served(status), tip=None, failure=failure)
 
     async def roll_back(self, status: Status, name: str | None) -> Outcome:

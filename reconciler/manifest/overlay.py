@@ -86,7 +86,7 @@ class _Overlay:
         is_used = upstream.bound or any(upstream.verdict(name) for each in offer.lists.values() for name in each)
         if upstream.expose and not is_used:
             message = f"the expose of {self._desired.name}/{upstream.id} matches nothing that it lists; correct it"
-            self._warnings.append(Diagnostic(".", 1, 1, "unused-upstream", message, "warning"))
+            self._warnings.append(Diagnostic.general("unused-upstream", message, "warning"))
 
     def _expose_resources(self, upstream: Upstream, offer: Offer) -> None:
         withheld: dict[str, bool] = {}
@@ -123,7 +123,7 @@ class _Overlay:
 
     def _left_out(self, upstream: Upstream, why: str) -> None:
         message = f"the upstream {self._desired.name}/{upstream.id}: {why}"
-        self._warnings.append(Diagnostic(".", 1, 1, "upstream-item", message, "warning"))
+        self._warnings.append(Diagnostic.general("upstream-item", message, "warning"))
 
     def _widgets_of(self, upstream: Upstream) -> Iterator[tuple[str, frozenset[str]]]:
         """The URI of each widget that the upstream's tools bring, with a tool's scopes."""

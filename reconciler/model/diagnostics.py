@@ -17,6 +17,11 @@ class Diagnostic:
     message: str
     severity: Severity = "error"
 
+    @classmethod
+    def general(cls, code: str, message: str, severity: Severity = "error") -> "Diagnostic":
+        """One that is about no file."""
+        return cls(".", 1, 1, code, message, severity)
+
     def __str__(self) -> str:
         return printable(f"{self.file}:{self.line}:{self.column}: {self.severity}[{self.code}]: {self.message}")
 

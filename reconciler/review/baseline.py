@@ -37,4 +37,4 @@ def from_history(history: History, ref: str, builder: Builder) -> Baseline:
         snapshot, instead = Snapshot(), "nothing, since no valid commit was found before it"
         description = f"nothing: {name}, is invalid, and no valid commit was found before it"
     message = f"the merge base {base.revision[:12]} is invalid, so the plan starts from {instead}"
-    return Baseline(snapshot, description, [Diagnostic(".", 1, 1, "invalid-base", message, "warning")])
+    return Baseline(snapshot, description, [Diagnostic.general("invalid-base", message, "warning")])

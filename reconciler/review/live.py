@@ -69,7 +69,7 @@ def comparable(seen: Observed, desired: Server, *, anonymous: bool) -> tuple[Bas
     notes += (f"the policy of {unversioned(w.listing['uri'])} has a var with no value; give --var" for w in unfilled)
     if hidden:
         notes.append(f"left out: {count(hidden, 'item')} that only a caller with scopes is shown; give --bearer-file")
-    warnings = [Diagnostic(".", 1, 1, "not-compared", note, "warning") for note in notes]
+    warnings = [Diagnostic.general("not-compared", note, "warning") for note in notes]
     description = f"what {quoted(seen.url)} shows to a client"
     return Baseline(Snapshot("", {desired.name: live}), description, warnings), Snapshot("", {desired.name: wanted})
 

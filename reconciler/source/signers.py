@@ -40,4 +40,4 @@ class Signers:
             why = f"has a signature that {_FLAG} does not vouch for ({said}); {remedy}"
         else:
             why = "has no SSH signature; commit with -S and gpg.format=ssh"
-        return Diagnostic(".", 1, 1, "untrusted-commit", f"the commit {why}")
+        return Diagnostic.general("untrusted-commit", f"the commit {why}")

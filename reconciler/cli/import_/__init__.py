@@ -53,7 +53,7 @@ def import_(
         notes += (
             f"{each!r} is not served; add it to expose" for each in unpinned(seen) if upstream.verdict(each) is None
         )
-    diagnostics = [*(Diagnostic(".", 1, 1, "not-imported", note, "warning") for note in notes), *build.diagnostics]
+    diagnostics = [*(Diagnostic.general("not-imported", note, "warning") for note in notes), *build.diagnostics]
     if output is Format.json:
         paths = {"written": list(map(str, written)), "removed": list(map(str, removed))}
         show_json({**paths, "diagnostics": [each.to_json() for each in diagnostics]})

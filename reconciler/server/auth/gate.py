@@ -74,7 +74,7 @@ class Gate:
 
     def warnings(self) -> list[Diagnostic]:
         problems = (each.problem for each in (self._static, self._issuer, self._judge) if each)
-        return [Diagnostic(".", 1, 1, "auth-failing", printable(problem), "warning") for problem in problems if problem]
+        return [Diagnostic.general("auth-failing", printable(problem), "warning") for problem in problems if problem]
 
     def endpoint_at(self, path: str) -> Endpoint | None:
         if path == "/mcp" and self._only_server:

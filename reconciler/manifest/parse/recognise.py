@@ -13,6 +13,7 @@ Kind = Literal["Server", "Function"]
 _KINDS: dict[str, Kind] = {"server": "Server", "function": "Function"}
 _NODE_TYPES: dict[str, Kind] = {"raisin:McpServer": "Server", "raisin:Function": "Function"}
 _ONLY_OURS = ("ui_resources", "uiResources", "upstreams", "inputSchema", "input_schema", "mcp")
+_BARE = {"kind", "name", "title", "description", "version"}  # Any product's document might have only these.
 _NEAR = 0.8  # "Sever" and "Sevrer" are near "Server"; "Service" is not.
 _NEAR_ENOUGH = 0.6  # Beside fields that only we have.
 
@@ -42,6 +43,8 @@ def recognise(document: Any, site: Site) -> Ours | Problem | None:
     if kind is not None:
         looks_ours = _has_our_fields(document)
         match = nearest(str(kind), _KINDS.values(), _NEAR_ENOUGH if looks_ours else _NEAR)
+        if not match and document.keys() - _BARE:
+            match = nearest(str(kind), _kinds_that_fit(document), _NEAR_ENOUGH)
         if not match and version is None:
             message = f"skipped, as kind {kind!r} is not ours; write Server or Function if this is a manifest"
             return Problem(site.at("kind"), "skipped-document", message, "warning") if looks_ours else None
@@ -63,7 +66,9 @@ def _other_version(version: str, document: Json, site: Site) -> Problem | None:
     if nearest(version.partition("/")[0], ["reconciler", "mcp-reconciler"], 0.85):
         message = f"unknown apiVersion {version!r}; this release reads {API_VERSION}"
         return Problem(site, "unknown-version", message)
-    if "/" not in version and "name" in document and str(document.get("kind")).lower() in _KINDS:
+    if "/" not in version.lstrip("/") and "name" in document and str(document.get("kind")).lower() in _KINDS:
+        if _kinds_that_fit(document):
+            return Problem(site, "unknown-version", f"apiVersion {version!r} names no product; write {API_VERSION}")
         message = f"skipped, as apiVersion {version!r} is not ours; write {API_VERSION} if this is a manifest"
         return Problem(site, "skipped-document", message, "warning")
     return None
@@ -90,6 +95,14 @@ def _has_our_fields(document: Json) -> bool:
     tools = document.get("tools")
     has_tools = isinstance(tools, list) and any(isinstance(tool, dict) for tool in tools)
     return has_tools or any(key in document for key in _ONLY_OURS)
+
+
+def _kinds_that_fit(document: Json) -> list[str]:
+    """Those that have each of its fields. A mapping of `resources` is a container's, and not ours."""
+    if "name" not in document or isinstance(document.get("resources"), dict):
+        return []
+    keys = {key for key in document if not key.startswith("x-")}
+    return [model.__name__ for model in (Server, Function) if keys <= spellings(model).keys()]
 
 
 def cut_off(document: Any, site: Site) -> Problem | None:

@@ -1,4 +1,7 @@
+import os
 from typing import Annotated
+
+import typer
 
 from reconciler.cli import options, serving
 from reconciler.cli.options import option
@@ -27,6 +30,13 @@ def dev(
     state_dir: serving.StateDir = None,
     retain_widgets: serving.RetainWidgets = serving.RETAINED,
     allow_empty: options.AllowEmpty = False,
+    allow_exec: Annotated[bool, typer.Option("--allow-exec", help="Always on, so that serve's arguments work.")] = True,
+    git_token_file: serving.GitTokenFile = None,
+    ssh_key_file: serving.SshKeyFile = None,
+    known_hosts_file: serving.KnownHostsFile = None,
+    allowed_signers: serving.AllowedSigners = None,
+    webhook_secret_file: serving.WebhookSecretFile = None,
+    admin_token_file: serving.AdminTokenFile = None,
 ) -> None:
     """Serve on loopback, running the source's code, with a live preview of its widgets."""
     serving.hide_credentials(source)
@@ -39,12 +49,15 @@ def dev(
     if not is_loopback(host):
         raise UserError(f"dev listens only on loopback, and --host is {host}; use serve")
     logs.configure()
-    given = Options(**serving.shared(locals()), allow_exec=True, admin_host=host, is_dev=True)
+    given = Options(**serving.shared(locals()), allow_exec=allow_exec, admin_host=host, is_dev=True)
     with given.opened() as (opened, memory):
         service = given.service(opened, memory)
 
         def on_listening(url: str, admin_url: str) -> None:
             serving.announce(opened.name, url, admin_url, is_closed=service.access.is_outside and not no_auth)
+            for name in (f"RECONCILER_{name.upper()}" for name in serving.AUTHENTICATION):
+                if name in os.environ:
+                    serving.say(f"dev checks no token, so {name} has no effect. To try it, use serve.")
             serving.say(f"Preview at {url}/")
 
         main = Address(host, port)

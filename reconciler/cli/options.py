@@ -18,6 +18,10 @@ def option(name: str, help: str, *short: str, **more: Any) -> Any:
     return typer.Option(f"--{name}", *short, help=help, envvar=f"RECONCILER_{name.upper().replace('-', '_')}", **more)
 
 
+def file_option(name: str, help: str) -> Any:
+    return option(name, help, metavar="FILE")
+
+
 Source = Annotated[
     str, typer.Argument(metavar="SOURCE", envvar="RECONCILER_SOURCE", help="A folder, a bare repository or a git URL.")
 ]
@@ -30,5 +34,5 @@ Vars = Annotated[list[str] | None, option("var", "Set a var: NAME=VALUE, or SERV
 AllowEmpty = Annotated[bool, option("allow-empty", "Accept a root that has no Server.")]
 OnlyServer = Annotated[str | None, option("server", "This server alone.", metavar="NAME")]
 GitTimeout = Annotated[str, option("git-timeout", "The longest that one git command may take.", metavar="DURATION")]
-BearerFile = Annotated[Path | None, option("bearer-file", "Holds a token for the running server.", metavar="FILE")]
+BearerFile = Annotated[Path | None, file_option("bearer-file", "Holds a token for the running server.")]
 Output = Annotated[Format, option("output", "The form of the result.", "-o", case_sensitive=False)]

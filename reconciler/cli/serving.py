@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from reconciler.cli.options import option
+from reconciler.cli.options import file_option, option
 
 HOST, PORT, INTERVAL, RETAINED = "127.0.0.1", 8808, "10s", 20
 A_PORT: dict[str, Any] = {"min": 0, "max": 65535, "metavar": "PORT"}
@@ -31,17 +31,33 @@ StateDir = Annotated[
     Path | None, option("state-dir", "Kept across restarts. Default: the user's cache.", metavar="DIR")
 ]
 RetainWidgets = Annotated[int, option("retain-widgets", "Earlier versions to keep of each widget.", min=0, metavar="N")]
+GitTokenFile = Annotated[Path | None, file_option("git-token-file", "Holds a token for an https source.")]
+SshKeyFile = Annotated[Path | None, file_option("ssh-key-file", "A private key for an ssh source.")]
+KnownHostsFile = Annotated[Path | None, file_option("known-hosts-file", "The only ssh host keys to trust.")]
+AllowedSigners = Annotated[
+    Path | None, file_option("allowed-signers", "Serve only commits signed by one of these SSH keys.")
+]
+WebhookSecretFile = Annotated[
+    Path | None, file_option("webhook-secret-file", "Answer POST /webhook when it is signed with this secret.")
+]
+AdminTokenFile = Annotated[Path | None, file_option("admin-token-file", "The token that the admin port needs.")]
 
+AUTHENTICATION = ("auth_issuer", "auth_audience", "tokens_file", "auth_upstream")
 _SHARED = (
     *("source", "ref", "path", "secrets_dir", "server", "host", "public_url", "no_auth"),
     *("interval", "git_timeout", "state_dir", "retain_widgets", "allow_empty"),
+    *("allowed_signers", "webhook_secret_file", "admin_token_file"),
 )
 _SHARED_LISTS = ("var", "allowed_host", "allowed_origin")
 
 
 def shared(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a command's arguments that both pass on to `Options`, each under its own name."""
-    return {name: arguments[name] for name in _SHARED} | {name: arguments[name] or () for name in _SHARED_LISTS}
+    """The keywords of `Options` that both commands make of their arguments."""
+    from reconciler.source import Credentials
+
+    credentials = Credentials(arguments["git_token_file"], arguments["ssh_key_file"], arguments["known_hosts_file"])
+    lists = {name: arguments[name] or () for name in _SHARED_LISTS}
+    return {name: arguments[name] for name in _SHARED} | lists | {"credentials": credentials}
 
 
 def hide_credentials(source: str) -> None:

@@ -65,3 +65,14 @@ def test_what_could_check_nothing_is_refused(repo, source, tmp_path, keys):
         source(repo.path, allowed_signers=tmp_path / "signers")
     with pytest.raises(UserError, match=r"ada.pub:1: expected a name"):
         source(repo.path, "HEAD", allowed_signers=tmp_path / "ada.pub")
+
+
+def test_dev_runs_no_untrusted_commit_and_says_what_it_does_not_check(repo, serve, tmp_path, keys):
+    repo.commit(edition(1), key=tmp_path / "ada")
+    tip = repo.commit(edition(2))
+    files = {"ALLOWED_SIGNERS": "signers", "ADMIN_TOKEN_FILE": "admin", "TOKENS_FILE": "tokens"}
+    env = {f"RECONCILER_{name}": str(write(tmp_path, {"admin": "s3cret"}) / file) for name, file in files.items()}
+    serving = serve(repo.path, "--ref", "HEAD", "--allow-exec", verb="dev", env=env)
+    assert ("untrusted-commit" in serving.rejected(tip)["errors"], live(serving)) == (True, 1)
+    assert httpx2.get(f"{serving.admin}/status").status_code == 401
+    assert serving.out.wait(lambda line: "RECONCILER_TOKENS_FILE has no effect" in line)

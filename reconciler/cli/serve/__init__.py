@@ -1,21 +1,17 @@
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from reconciler.cli import options, serving
-from reconciler.cli.options import option
+from reconciler.cli.options import file_option, option
 from reconciler.model.errors import UserError
 
 _HTTP_ONLY = (
     *("host", "port", "admin_host", "admin_port", "allowed_host", "allowed_origin", "no_auth", "webhook_secret_file"),
-    *("auth_issuer", "auth_audience", "tokens_file", "auth_upstream", "admin_token_file"),
+    *("admin_token_file", *serving.AUTHENTICATION),
 )
-
-
-def _file(name: str, help: str) -> Any:
-    return option(name, help, metavar="FILE")
 
 
 def serve(
@@ -43,24 +39,20 @@ def serve(
     allow_exec: Annotated[
         bool, option("allow-exec", "Run Python handlers and upstream commands from the source.")
     ] = False,
-    git_token_file: Annotated[Path | None, _file("git-token-file", "Holds a token for an https source.")] = None,
-    ssh_key_file: Annotated[Path | None, _file("ssh-key-file", "A private key for an ssh source.")] = None,
-    known_hosts_file: Annotated[Path | None, _file("known-hosts-file", "The only ssh host keys to trust.")] = None,
-    allowed_signers: Annotated[
-        Path | None, _file("allowed-signers", "Serve only commits signed by one of these SSH keys.")
-    ] = None,
-    webhook_secret_file: Annotated[
-        Path | None, _file("webhook-secret-file", "Answer POST /webhook when it is signed with this secret.")
-    ] = None,
+    git_token_file: serving.GitTokenFile = None,
+    ssh_key_file: serving.SshKeyFile = None,
+    known_hosts_file: serving.KnownHostsFile = None,
+    allowed_signers: serving.AllowedSigners = None,
+    webhook_secret_file: serving.WebhookSecretFile = None,
     auth_issuer: Annotated[str | None, option("auth-issuer", "Accept this OAuth issuer's JWTs.", metavar="URL")] = None,
     auth_audience: Annotated[
         list[str] | None, option("auth-audience", "What they must be for. Default: the endpoint's URL.", metavar="AUD")
     ] = None,
-    tokens_file: Annotated[Path | None, _file("tokens-file", "Accept the static tokens that this lists.")] = None,
+    tokens_file: Annotated[Path | None, file_option("tokens-file", "Accept the static tokens that this lists.")] = None,
     auth_upstream: Annotated[
         str | None, option("auth-upstream", "Let the upstream at this URL judge each token.", metavar="URL")
     ] = None,
-    admin_token_file: Annotated[Path | None, _file("admin-token-file", "The token that the admin port needs.")] = None,
+    admin_token_file: serving.AdminTokenFile = None,
 ) -> None:
     """Serve the manifests, and keep up with every change to them."""
     if stdio:
@@ -71,18 +63,13 @@ def serve(
     from reconciler.controller.options import Options
     from reconciler.controller.service import Address
     from reconciler.server.auth.options import Auth
-    from reconciler.source import Credentials
 
     logs.configure()
     given = Options(
         **serving.shared(locals()),
         allow_exec=allow_exec,
-        credentials=Credentials(git_token_file, ssh_key_file, known_hosts_file),
-        allowed_signers=allowed_signers,
-        webhook_secret_file=webhook_secret_file,
         auth=Auth() if stdio else Auth(auth_issuer, auth_audience or (), tokens_file, auth_upstream),
         admin_host=admin_host,
-        admin_token_file=admin_token_file,
         stdio=stdio,
     )
     with given.opened() as (opened, memory):

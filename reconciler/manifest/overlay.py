@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from reconciler.manifest.link import TOOL_NAME
+from reconciler.model import limits
 from reconciler.model.backend import Forward
 from reconciler.model.diagnostics import Diagnostic
 from reconciler.model.snapshot import Prompt, RemoteResource, Server, Tool, unversioned
@@ -78,6 +79,9 @@ class _Overlay:
             self._left_out(upstream, why)
         for name, listing in offer.lists["tools"].items():
             if upstream.exposes_tool(name) and (own := self._claim(upstream, "tool", name, self._tools)):
+                if len(self._tools) >= limits.TOOLS:
+                    self._left_out(upstream, f"tools from {name!r} on are left out, past the limit of {limits.TOOLS:,}")
+                    break
                 self._tools[own] = Tool(listing | {"name": own}, upstream.scopes, Forward(upstream.id, name))
         for name, listing in offer.lists["prompts"].items():
             if upstream.verdict(name) and (own := self._claim(upstream, "prompt", name, self._prompts)):

@@ -31,7 +31,10 @@ class Endpoint:
     def __init__(self, mcp: McpServer) -> None:
         self.mcp = mcp
         self._sessions = StreamableHTTPSessionManager(
-            mcp, max_request_body_size=limits.REQUEST_BYTES, max_sessions=limits.LISTENERS
+            mcp,
+            max_request_body_size=limits.REQUEST_BYTES,
+            max_sessions=limits.LISTENERS,
+            session_idle_timeout=limits.IDLE_SESSION_SECONDS,
         )
         self._in_flight = InFlight()
         self._started = asyncio.Event()
@@ -92,6 +95,8 @@ class Endpoint:
             return await self._stream(request, caller, send)
         if method == "subscriptions/listen":
             self._in_flight.end(request)
+        if method == "initialize":
+            send = _naming_the_limit(request, send)
         if not await plain.answer(self.mcp, request, message, caller, send):
             await self._sessions.handle_request(request.scope, _replaying(body, request.receive), send)
         return None
@@ -141,6 +146,22 @@ def _take_up_session(request: Request, listener: Listener | None, caller: Caller
     if listener and is_its_own:
         listener.caller = caller
     return True
+
+
+def _naming_the_limit(request: Request, send: Send) -> Send:
+    """The SDK's one 503 is for a session too many. It alone can count those that were left half begun."""
+    is_refused = False
+
+    async def sending(message: Message) -> None:
+        nonlocal is_refused
+        if message.get("status") == 503:
+            is_refused = True
+            why = f"This server is at its limit of {limits.LISTENERS:,} handshake sessions."
+            await refusal(503, "unavailable", why)(request.scope, request.receive, send)
+        elif not is_refused:
+            await send(message)
+
+    return sending
 
 
 async def _set_on_disconnect(receive: Receive, event: asyncio.Event) -> None:

@@ -4,7 +4,10 @@ import json
 import os
 import resource
 
-from tests.support.repo import server, tool, write
+from reconciler.manifest.overlay import overlay
+from reconciler.model import limits
+from reconciler.model.upstream import Offer
+from tests.support.repo import server, shop, tool, write
 from tests.support.serving import run
 
 MIB = 2**20
@@ -67,3 +70,15 @@ def test_too_many_tools(tmp_path):
     write(tmp_path, {"s.yaml": server(*({"name": f"t{n}", "returns": 1} for n in range(50_001)))})
     ((code, message),) = refusals(tmp_path)
     assert (code, "50,000" in message) == ("too-many-tools", True)
+
+
+def test_exposed_tools_count_toward_the_limit(tmp_path, monkeypatch):
+    upstream = {"id": "u", "url": "http://127.0.0.1/mcp", "expose": "*"}
+    desired = shop(tmp_path, {"s.yaml": server(tool("own"), upstreams=[upstream])})
+    lists = {"tools": {name: {"name": name} for name in "abc"}, "prompts": {}, "resources": {}, "resourceTemplates": {}}
+    monkeypatch.setattr(limits, "TOOLS", 2)
+    served, (warning,) = overlay(desired, {"u": Offer(lists)})
+    assert (list(served.tools), "from 'b' on are left out, past the limit of 2" in warning.message) == (
+        ["own", "a"],
+        True,
+    )

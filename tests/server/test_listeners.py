@@ -4,11 +4,13 @@ import asyncio
 
 import httpx2
 import pytest
+from starlette.testclient import TestClient
 
+from reconciler import Reconciler
 from reconciler.model import limits
 from reconciler.model.caller import ANONYMOUS
 from reconciler.server.listeners import Listener, Listeners
-from tests.support.clients import PROMPTS, TOOLS, handshake, listening, names, post, stateless, stream
+from tests.support.clients import ACCEPT, PROMPTS, TOOLS, handshake, listening, message, names, post, stateless, stream
 from tests.support.repo import server, tool
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:resources/subscribe")]
@@ -106,3 +108,16 @@ def test_a_listener_s_place_is_free_once_its_last_holder_goes(monkeypatch):
             assert second is first
         assert listeners.is_full
     assert not listeners.is_full
+
+
+def test_a_session_too_many_is_refused_by_name(repo, monkeypatch):
+    monkeypatch.setattr(limits, "LISTENERS", 2)
+    repo.commit({"s.yaml": server(public=True)})
+    hello = message(
+        "initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "a", "version": "0"}
+    )
+    with TestClient(Reconciler(repo.path).app, base_url="http://localhost", headers=ACCEPT) as http:
+        first, _, third = (http.post("/mcp/shop", json=hello) for _ in range(3))
+        assert (third.status_code, "limit of 2 handshake sessions" in third.json()["error_description"]) == (503, True)
+        http.delete("/mcp/shop", headers={"Mcp-Session-Id": first.headers["mcp-session-id"]})
+        assert http.post("/mcp/shop", json=hello).status_code == 200

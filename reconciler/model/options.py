@@ -19,7 +19,7 @@ def duration(flag: str, text: str) -> float:
 def assignments(given: Sequence[str] | None) -> dict[str, str]:
     pairs = [text.partition("=") for text in given or ()]
     if not all(name and equals for name, equals, _ in pairs):
-        raise UserError("--var takes NAME=VALUE")
+        raise UserError("--var takes NAME=VALUE; in RECONCILER_VAR a space parts values, so use RECONCILER_VAR_NAME")
     return {name: value for name, _, value in pairs}
 
 

@@ -89,7 +89,7 @@ def _on_any_port(names: Sequence[str]) -> list[str]:
 
 
 def _allowed_host(text: str) -> str:
-    if "/" in text or "*" in text.removesuffix(":*") or not text:
+    if "/" in text or "," in text or "*" in text.removesuffix(":*") or not text:
         raise UserError(f"--allowed-host {text!r}: give one host name, such as mcp.example.com, with or without a port")
     return text
 

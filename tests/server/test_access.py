@@ -3,6 +3,7 @@
 import httpx2
 import pytest
 
+from reconciler.model.errors import UserError
 from reconciler.server.access import Access
 from tests.support.clients import handshake, post
 from tests.support.repo import PAGE, server, tool, write
@@ -89,3 +90,8 @@ def test_a_public_url_gives_the_origin_and_a_prefix_that_is_optional(root, serve
 def test_a_request_past_the_limit_is_told_so(root, serve):
     reply = post(serve(root).url(), "tools/call", name="open", arguments={"a": "x" * 2**22})
     assert (reply.status_code, "4 MiB" in reply.text) == (413, True)
+
+
+def test_a_list_of_hosts_is_not_taken_for_one():
+    with pytest.raises(UserError, match="give one host name"):
+        Access("127.0.0.1", allowed_hosts=["a.example,b.example"])

@@ -1,8 +1,6 @@
 import os
 from typing import Annotated
 
-import typer
-
 from reconciler.cli import options, serving
 from reconciler.cli.options import option
 from reconciler.model.errors import UserError
@@ -30,7 +28,7 @@ def dev(
     state_dir: serving.StateDir = None,
     retain_widgets: serving.RetainWidgets = serving.RETAINED,
     allow_empty: options.AllowEmpty = False,
-    allow_exec: Annotated[bool, typer.Option("--allow-exec", help="Always on, so that serve's arguments work.")] = True,
+    allow_exec: Annotated[bool, option("allow-exec", "As for serve, but on unless its variable is false.")] = True,
     git_token_file: serving.GitTokenFile = None,
     ssh_key_file: serving.SshKeyFile = None,
     known_hosts_file: serving.KnownHostsFile = None,

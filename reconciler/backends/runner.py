@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, assert_never
 
 from mcp.shared.exceptions import MCPError
 from mcp_types import INTERNAL_ERROR
@@ -91,8 +91,10 @@ class Runner:
                 return fill_text(text, call.lookup)
             case Returns(value):
                 return fill({"result": value}, call.lookup).get("result", "")
-            case _:
+            case None | Forward():  # `call` has taken every Forward.
                 raise ToolError("This tool runs only in RaisinDB. Declare an upstream with id raisindb.")
+            case unknown:
+                assert_never(unknown)
 
     async def _forward(self, server: Server, tool: Tool, forward: Forward, arguments: Json, client: Client) -> Json:
         """The schemas that git gives are checked here. The upstream checks its own."""

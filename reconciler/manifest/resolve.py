@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from reconciler.manifest import contents, declared
 from reconciler.manifest.backends import http, upstreams
@@ -14,7 +14,7 @@ from reconciler.manifest.memo import Memo
 from reconciler.manifest.report import LOST_DOCUMENTS, Report
 from reconciler.model import template
 from reconciler.model.assets import NO_ASSETS, Assets
-from reconciler.model.backend import Backend, Code, Http, Python, Returns
+from reconciler.model.backend import Backend, Code, Forward, Http, Python, Returns
 from reconciler.model.diagnostics import Problem, Site
 from reconciler.model.snapshot import Prompt, Resource, Server, Tool
 from reconciler.model.values import suggest
@@ -154,8 +154,10 @@ def _backend(
             return Returns(template.bind(value, variables))
         case Python():
             return replace(backend, env=template.bind(backend.env, variables), code=code[backend.file])
-        case _:
+        case Forward() | None:
             return backend
+        case unknown:
+            assert_never(unknown)
 
 
 def _server(

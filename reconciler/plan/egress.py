@@ -3,9 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, assert_never
 
-from reconciler.model.backend import Forward, Http, Python
+from reconciler.model.backend import Forward, Http, Python, Returns
 from reconciler.model.snapshot import Tool, Widget
 from reconciler.model.template import Text, refs
 from reconciler.model.upstream import Upstream
@@ -63,6 +63,10 @@ def _flows(sender: Tool | Upstream) -> Iterator[_Flow]:
             yield from _secrets(file, ("python", "env"), env)
         case Forward(upstream_id):
             yield _Flow(f"upstream {upstream_id}", ("upstream",))
+        case Returns() | Upstream() | None:
+            pass
+        case unknown:
+            assert_never(unknown)
 
 
 def _requests(at: tuple[str, ...], url: Text, parts: Json, headers: Json, oauth2: Json | None) -> Iterator[_Flow]:

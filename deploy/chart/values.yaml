@@ -51,7 +51,7 @@ disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# A pod that is told to stop goes on accepting calls for drainSeconds, while proxies learn that it is going.
+# A pod that is told to stop goes on accepting calls for drainSeconds, while proxies and clients move to another.
 # Then its calls have callSeconds to finish. Make that your longest tool timeout.
 shutdown:
   drainSeconds: 10

@@ -16,8 +16,11 @@ log = structlog.get_logger()
 _OPEN_FILES = 65_536
 
 
-def run(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
-    """The event is set by the first SIGTERM or SIGINT. A second SIGINT ends the process at once."""
+def run(service: Callable[[asyncio.Event], Awaitable[None]], leave: Callable[[], None] | None = None) -> None:
+    """The event is set by the first SIGTERM or SIGINT. A second SIGINT ends the process at once.
+
+    SIGUSR1 calls `leave`.
+    """
     gc.freeze()  # What the imports made stays, and need not be walked by each full collection.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # Each listener is a socket, and the usual soft limit is 1,024.
@@ -37,6 +40,8 @@ def run(service: Callable[[asyncio.Event], Awaitable[None]]) -> None:
 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+        if leave:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, leave)
         await service(stop)
         # Closing the loop would restore the default, and a second SIGTERM would then spoil a clean exit.
         asyncio.get_running_loop().remove_signal_handler(signal.SIGTERM)

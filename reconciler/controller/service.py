@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from starlette.types import ASGIApp
@@ -54,6 +54,8 @@ class Service:
     only_server: str | None
     supplied: Mapping[str, object]
     """The upstreams that are in this process."""
+    leaving: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set it ahead of a stop, to send clients to another replica."""
 
     async def over_http(
         self,
@@ -84,7 +86,7 @@ class Service:
                 others.append((preview.sandbox, sandbox_socket))
             main_app = await stack.enter_async_context(self._main_app(controller, live, origin, preview))
             await asyncio.gather(
-                port.serve(main_app, main_socket, stop, live.gateway.drain),
+                port.serve(main_app, main_socket, stop, live.gateway.drain, self.leaving),
                 *(port.serve(app, socket, stop) for app, socket in others),
             )
 
@@ -123,7 +125,7 @@ class Service:
         gate = Gate(self.auth, self.access, origin, live.gateway, self.only_server)
         controller.auth_warnings = gate.warnings
         async with gate.running():
-            yield routes.main_app(live.gateway, self.access, gate, webhook, preview)
+            yield routes.main_app(live.gateway, self.access, gate, webhook, preview, self.leaving)
 
     def _admin_app(self, controller: Controller, admin: Address, stop: asyncio.Event) -> ASGIApp:
         return Admin(controller, self.access, stop, self.admin_token_file, on_loopback=is_loopback(admin.host))

@@ -20,6 +20,7 @@ Drain = Callable[[], Awaitable[None]]
 _BACKLOG = 4096
 _KEEP_ALIVE_SECONDS = 75  # Longer than proxies keep an idle connection, so that it is they who close it.
 _LAST_WORD_SECONDS = 2
+_IDLE_SECONDS = 2
 
 
 def bind(host: str, port: int, option: str) -> socket.socket:
@@ -32,11 +33,20 @@ def bind(host: str, port: int, option: str) -> socket.socket:
         raise UserError(f"cannot listen on {in_url(host)}:{port}: {reason}; choose another with {option}") from None
 
 
-async def serve(app: ASGIApp, sock: socket.socket, stop: asyncio.Event, drain: Drain | None = None) -> None:
+async def serve(
+    app: ASGIApp,
+    sock: socket.socket,
+    stop: asyncio.Event,
+    drain: Drain | None = None,
+    leaving: asyncio.Event | None = None,
+) -> None:
     server = _Server(app, stop, drain)
+    parting = leaving and asyncio.create_task(server.part_with_clients(leaving))
     serving = asyncio.create_task(server.serve([sock]))
     serving.add_done_callback(lambda _: stop.set())
     await stop.wait()
+    if parting:
+        parting.cancel()
     await serving
 
 
@@ -62,6 +72,22 @@ class _Server(uvicorn.Server):
         """uvicorn's own wakes ten times a second, to see if it should stop. The Date header needs only one."""
         while not (await self.on_tick(0) or self._stop.is_set()):
             await wait_at_most(1, self._stop)
+
+    async def part_with_clients(self, leaving: asyncio.Event) -> None:
+        """A balancer of connections, as a Kubernetes Service is, cannot move one. Its client must open another."""
+        await leaving.wait()
+        self.config.encoded_headers.append((b"connection", b"close"))
+        await self.on_tick(0)
+        log.info("leaving: each connection is closed after its next reply")
+        idle: set[object] = set()
+        while True:
+            # Closing a connection may cross with a request, so one that is in use is left to end with a reply.
+            last = {each: getattr(each, "cycle", None) for each in self.server_state.connections}
+            for connection, cycle in last.items():
+                if cycle in idle:
+                    connection.shutdown()
+            idle = {cycle for cycle in last.values() if cycle and cycle.response_complete}
+            await asyncio.sleep(_IDLE_SECONDS)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None]:

@@ -1,5 +1,6 @@
 """The routes of the main port, as an ASGI application."""
 
+import asyncio
 import contextlib
 
 from starlette.middleware.cors import CORSMiddleware
@@ -19,7 +20,14 @@ from reconciler.server.webhook import Webhook
 _PROBES = ("/healthz", "/readyz")
 
 
-def main_app(gateway: Gateway, access: Access, gate: Gate, webhook: Webhook | None, preview: Preview | None) -> ASGIApp:
+def main_app(
+    gateway: Gateway,
+    access: Access,
+    gate: Gate,
+    webhook: Webhook | None,
+    preview: Preview | None,
+    leaving: asyncio.Event,
+) -> ASGIApp:
     def path_of(request: Request) -> str:
         # A proxy may or may not strip the public prefix, and the prefix may itself be /mcp.
         path: str = request.scope["path"].removesuffix("/")
@@ -31,7 +39,7 @@ def main_app(gateway: Gateway, access: Access, gate: Gate, webhook: Webhook | No
 
     async def route(request: Request, path: str) -> Response | Endpoint:
         if path in _PROBES:
-            return _probe(path, gateway.ready.is_set())
+            return _probe(path, gateway.ready.is_set() and not leaving.is_set())
         if path == "/webhook" and webhook:
             return await webhook.receive(request)
         if path.startswith(assets.PREFIX):

@@ -110,7 +110,7 @@ def test_an_update_waits_for_the_new_pod_the_proxies_and_the_calls(everything):
     objects = chart(**everything)
     deployment, spec = the("Deployment", objects)["spec"], pod_spec(objects)
     assert deployment["strategy"]["rollingUpdate"]["maxUnavailable"] == 0
-    assert containers(spec)["reconciler"]["lifecycle"]["preStop"]["sleep"]["seconds"] == 20
+    assert containers(spec)["reconciler"]["lifecycle"]["preStop"]["exec"]["command"][-1].endswith("; sleep 20")
     assert spec["terminationGracePeriodSeconds"] > 20 + 300
     assert "replicas" not in deployment  # Each upgrade would undo the autoscaler's work.
 

@@ -64,7 +64,7 @@ def status_in(container):
 
 def test_the_chart_with_only_a_source_is_ready_and_closed(pod, git, repo):
     repo.commit({"shop.yaml": server(tool("a")), "open.yaml": server(tool("a"), name="open", public=True)})
-    running = pod(chart("reconciler", source={"url": git.remote}))
+    running = pod(chart("reconciler", source={"url": git.remote}, shutdown={"drainSeconds": 1}))
     ours = running.start("reconciler")
     ours.said("revision applied")
     assert [running.passes("reconciler", probe) for probe in PROBES] == [True] * 3
@@ -81,6 +81,8 @@ def test_the_chart_with_only_a_source_is_ready_and_closed(pod, git, repo):
     first = Path(f"/proc/{ours.pid}/status").read_text()
     assert ("Name:\ttini" in first, "Uid:\t65532\t65532" in first, "CapEff:\t" + "0" * 16 in first) == (True,) * 3
     assert "Read-only file system" in ours.execute("touch", "/work/x").stderr
+    running.pre_stop("reconciler")
+    assert [running.passes("reconciler", probe) for probe in PROBES] == [True, False, True]
     assert ours.stop() == 0
 
 
@@ -162,6 +164,9 @@ def test_the_sidecar_starts_before_its_server_and_beside_a_service_named_reconci
     assert content(call("weather", "/mcp", "forecast", "token-of-ada", city="Oslo")) == {"city": "Oslo", "sky": "Snow"}
     with pytest.raises(httpx2.ConnectError):
         httpx2.get(f"http://{POD_IP}:8000/mcp")
+    running.pre_stop("reconciler")
+    last = call("weather", "/mcp", "forecast", "token-of-ada", city="Bergen")
+    assert (content(last)["sky"], last.headers["connection"]) == ("Rain", "close")
     theirs.stop()
     assert ours.stop() == 0
 

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import re
+import signal
+from http.client import HTTPConnection
 
 import httpx2
 import pytest
@@ -36,7 +38,7 @@ def edition(number, backend):
 
 
 class Fleet:
-    def __init__(self, proxy, serve, source, folder):
+    def __init__(self, proxy, serve, source, folder, by_request):
         self.base = f"http://localhost:{proxy.port}/tools"
         self.url = f"{self.base}/mcp/shop"
         self.replicas = {}
@@ -46,7 +48,7 @@ class Fleet:
         tokens = tokens_file(folder / "tokens.yaml", **dict.fromkeys(USERS, ()))
         secret = write(folder, {"hook": "s3cret"}) / "hook"
         self._options = (source, "--public-url", self.base, "--tokens-file", tokens, "--webhook-secret-file", secret)
-        proxy.start(the("Ingress", chart(publicUrl=self.base, ingress={"enabled": True})), folder / "haproxy.cfg")
+        proxy.start(folder, by_request and the("Ingress", chart(publicUrl=self.base, ingress={"enabled": True})))
 
     def grow(self, interval="1h"):
         slot = next(self._slots)
@@ -54,6 +56,12 @@ class Fleet:
         assert httpx2.get(f"{replica.base}/readyz").status_code == 200
         self.proxy.add(slot, httpx2.URL(replica.base).port)
         self.replicas[slot] = replica
+
+    async def send_away(self, slot):
+        """What Kubernetes does as a pod begins to end: it takes it out of the proxies, and runs its preStop."""
+        self.proxy.remove(slot)
+        self.replicas[slot].process.send_signal(signal.SIGUSR1)
+        await asyncio.to_thread(self.replicas[slot].log.wait, lambda line: line["event"].startswith("leaving"))
 
     def token_for(self, slot):
         tokens = (f"token-of-{user}" for user in USERS)
@@ -64,7 +72,7 @@ class Fleet:
 def fleet(repo, backend, tmp_path, request):
     repo.commit(edition(1, backend))
     with Proxy() as proxy, GitServer(repo) as git:
-        yield Fleet(proxy, request.getfixturevalue("serve"), git.remote, tmp_path)
+        yield Fleet(proxy, request.getfixturevalue("serve"), git.remote, tmp_path, getattr(request, "param", True))
 
 
 class Traffic:
@@ -180,7 +188,7 @@ async def test_a_rolling_restart_fails_no_stateless_call_and_no_call_in_flight(f
                     assert await asyncio.to_thread(backend.arrived.acquire, timeout=PATIENCE)
 
                 await asyncio.to_thread(fleet.grow)
-                fleet.proxy.remove(slot)
+                await fleet.send_away(slot)
                 await traffic.moved_on()
                 await asyncio.to_thread(old.after, old.process.terminate, "no longer accepting connections")
                 await traffic.moved_on()
@@ -188,3 +196,25 @@ async def test_a_rolling_restart_fails_no_stateless_call_and_no_call_in_flight(f
                 assert [result.structured_content for result in await asyncio.gather(*calls)] == [{"slow": True}] * 2
                 assert await asyncio.to_thread(old.process.wait, PATIENCE) == 0
             assert old.log.wait(lambda line: line.get("tool") == "slow")["outcome"] == "ok"
+
+
+@pytest.mark.parametrize("fleet", [False], indirect=True, ids=["by connection"])
+async def test_behind_a_service_busy_and_idle_connections_leave_a_replica_before_it_stops(fleet):
+    fleet.grow()
+    ((slot, old),) = fleet.replicas.items()
+    idle = HTTPConnection("127.0.0.1", httpx2.URL(old.base).port, timeout=PATIENCE)
+    async with calling(fleet.url, [STATELESS]) as traffic:
+        await asyncio.to_thread(fleet.grow)
+        with contextlib.closing(idle):
+            idle.request("GET", "/readyz")
+            assert idle.getresponse().read() == b"ok\n"
+            await fleet.send_away(slot)
+            assert await asyncio.to_thread(idle.sock.recv, 1) == b""
+
+        await traffic.moved_on()
+        calls = 'calls_total{outcome="ok",server="shop",tool="card"}'
+        served = old.metrics()[calls]
+        await traffic.moved_on()
+        assert (old.metrics()[calls], httpx2.get(f"{old.base}/readyz").status_code) == (served, 503)
+        old.process.terminate()
+        assert await asyncio.to_thread(old.process.wait, PATIENCE) == 0

@@ -1,4 +1,4 @@
-"""A real HAProxy on loopback, set up from an Ingress as HAProxy's ingress controller would set it up."""
+"""A real HAProxy on loopback, as its ingress controller would set it up, or standing for a Service."""
 
 import socket
 import subprocess
@@ -11,22 +11,27 @@ REPLICA = "X-Replica"
 _CONFIG = """
 global
   maxconn 500
+  localpeer local
   stats socket fd@{commands} level admin
+peers localinstance
+  peer local unix@peer.sock
 defaults
-  mode http
   timeout connect 5s
   timeout client 50s
-  timeout server {timeout}
-frontend ingress
+  timeout server 50s
+listen fleet
   bind fd@{clients}
-  use_backend fleet if {{ path_beg {prefix}/ }}
-backend fleet
+  server-template slot 6 127.0.0.1:1 disabled
+"""
+_FOR_AN_INGRESS = """
+  mode http
   option forwardfor
   option redispatch
-  balance {balance}
-{snippet}
+  http-request deny unless {{ path_beg {prefix}/ }}
   http-response set-header {header} %s
-  server-template slot 6 127.0.0.1:1 disabled
+  timeout server {timeout-server}
+  balance {load-balance}
+{backend-config-snippet}
 """
 
 
@@ -36,13 +41,19 @@ class Proxy:
         self.port = self._clients.getsockname()[1]
         self._process = None
 
-    def start(self, ingress, config):
-        said = {name.removeprefix("haproxy.org/"): value for name, value in ingress["metadata"]["annotations"].items()}
-        (path,) = ingress["spec"]["rules"][0]["http"]["paths"]
+    def start(self, folder, ingress=None):
+        """With no Ingress it balances connections, and not requests."""
         sockets = {"clients": self._clients.fileno(), "commands": self._commands.fileno()}
-        settings = {"timeout": said["timeout-server"], "balance": said["load-balance"], "prefix": path["path"]}
-        config.write_text(_CONFIG.format(**sockets, **settings, snippet=said["backend-config-snippet"], header=REPLICA))
-        self._process = subprocess.Popen([program("haproxy"), "-db", "-f", config], pass_fds=sockets.values())
+        config = _CONFIG.format(**sockets)
+        if ingress:
+            said = {
+                name.removeprefix("haproxy.org/"): each for name, each in ingress["metadata"]["annotations"].items()
+            }
+            (path,) = ingress["spec"]["rules"][0]["http"]["paths"]
+            config += _FOR_AN_INGRESS.format(**said, prefix=path["path"], header=REPLICA)
+        (folder / "haproxy.cfg").write_text(config)
+        command = [program("haproxy"), "-db", "-f", "haproxy.cfg"]
+        self._process = subprocess.Popen(command, cwd=folder, pass_fds=sockets.values())
 
     def add(self, slot, port):
         self._command(f"set server fleet/{slot} addr 127.0.0.1 port {port}; set server fleet/{slot} state ready")

@@ -107,7 +107,12 @@ class Container:
         return self.log.wait(lambda line: text in line.get("line", line["event"]))
 
     def execute(self, *command):
-        return subprocess.run([*self._sandbox, *command], capture_output=True, text=True, timeout=PATIENCE)
+        """Beside its first process, and as that is run."""
+        first = Path(f"/proc/{self.pid}")
+        env = dict(pair.split("=", 1) for pair in (first / "environ").read_text().split("\0") if pair)
+        as_user = self._sandbox[self._sandbox.index("setpriv") :]
+        inside = [program("nsenter"), f"--target={self.pid}", "--mount", "--pid", "--root", "--wd", *as_user]
+        return subprocess.run([*inside, *command], capture_output=True, text=True, timeout=PATIENCE, env=env)
 
     def stop(self):
         """As an engine does: SIGTERM to its first process. Gives the exit status."""

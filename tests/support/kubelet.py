@@ -84,6 +84,11 @@ class Pod(contextlib.ExitStack):
         (port,) = [each["containerPort"] for each in spec["ports"] if each["name"] == get["port"]]
         return httpx2.get(f"http://{POD_IP}:{port}{get['path']}").status_code == 200
 
+    def pre_stop(self, name):
+        command = containers(self._spec)[name]["lifecycle"]["preStop"]["exec"]["command"]
+        assert self.containers[name].execute(*command).returncode == 0
+        self.containers[name].said("leaving")
+
     def _volume(self, volume):
         """Files are root's, and each is a link through ..data."""
         path = self._folder / volume["name"]

@@ -9,7 +9,7 @@ haproxy.org/timeout-server: 1h
 haproxy.org/load-balance: {{ eq .stickyBy "token" | ternary "hdr(Authorization)" "source" }}
 haproxy.org/backend-config-snippet: |
   hash-type consistent
-  stick-table type string len 64 size 100k expire 1h
+  stick-table type string len 64 size 100k expire 1h peers localinstance
   stick store-response res.hdr(Mcp-Session-Id)
   stick match req.hdr(Mcp-Session-Id)
 {{- end }}

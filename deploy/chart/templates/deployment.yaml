@@ -77,7 +77,8 @@ spec:
             failureThreshold: 6
           lifecycle:
             preStop:
-              sleep: {seconds: {{ .Values.shutdown.drainSeconds }}}
+              # A Service moves no open connection, so the signal has clients open new ones.
+              exec: {command: [sh, -c, "kill -USR1 1; sleep {{ int .Values.shutdown.drainSeconds }}"]}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

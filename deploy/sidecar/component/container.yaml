@@ -27,6 +27,10 @@ spec:
             httpGet: {path: /healthz, port: reconciler}
             timeoutSeconds: 5
             failureThreshold: 6
+          # It runs as the pod begins to end. A Service moves no open connection, so this has clients open new ones.
+          lifecycle:
+            preStop:
+              exec: {command: [sh, -c, "kill -USR1 1"]}
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 1Gi}

@@ -88,7 +88,9 @@ def serve(
 
         main = Address(host, port)
         admin = replace(main.beside(1, admin_port), host=admin_host)
-        process.run(lambda stop: service.over_http(main, admin, stop, on_listening, serving.introduce))
+        process.run(
+            lambda stop: service.over_http(main, admin, stop, on_listening, serving.introduce), service.leaving.set
+        )
 
 
 def _check_stdio(context: typer.Context) -> None:

@@ -2,7 +2,7 @@
 # Each is mounted as a file, and read again when it changes. docs/deploy.md has the rest.
 
 source:
-  url: ""               # https, http, ssh or user@host:path, with no password in it
+  url: ""               # https, http, ssh or user@host:path, with no password or token in it
   ref: ""               # default: the remote's default branch
   path: ""              # the folder that holds the manifests
   interval: 10s
@@ -17,7 +17,7 @@ publicUrl: ""           # as clients write it, with any path prefix. The Ingress
 allowedHosts: []        # beside that of publicUrl and the Service's names
 allowedOrigins: []
 allowExec: false        # whoever can commit can then run code in the pod
-vars: {}                # {SHOP: "https://shop.example.com"}
+vars: {}                # {SHOP: "https://shop.example.com"}. Each is text: quote a number, or use --set-string
 
 # Secrets whose keys are the manifests' ${secret.…}. For one Server alone:
 # {name: shop, items: [{key: TOKEN, path: orders/TOKEN}]}
@@ -87,8 +87,7 @@ metrics:
 
 networkPolicy:
   enabled: false
-  from:                 # who may reach the main port; add your ingress controller
-    - podSelector: {}
+  from: []              # who may reach the main port. Default: the pods of this namespace
   metricsFrom: []       # who may reach the admin port
   egress: []            # if there are any, these rules and DNS are all that the pod may reach
 

@@ -75,17 +75,18 @@ def test_that_namespace_refuses_less(cluster):
     assert 'pods "pod" is forbidden: violates PodSecurity "restricted' in dry_run(cluster, lax).stderr
 
 
-def test_helm_installs_it_and_a_new_token_restarts_no_pod(cluster):
+def test_helm_installs_it_and_an_upgrade_costs_no_pod_for_a_token_or_the_autoscaler(cluster):
     def upgrade(*values):
         release = ("upgrade", "--install", "live", CHART, "--namespace", NAMESPACE, "--set", f"source.url={SOURCE}")
         notes = cluster.check("helm", *release, *values)
         found = cluster.check("kubectl", "get", "--namespace", NAMESPACE, "deployment,configmap", "--output=json")
         objects = json.loads(found)["items"]
-        tokens = the("ConfigMap", objects, "live-reconciler")["data"]["tokens-file"]
+        tokens = the("ConfigMap", objects, "live-reconciler-tokens-file")["data"]["tokens-file"]
         return notes, tokens, the("Deployment", objects)["metadata"]["generation"]
 
     notes, tokens, generation = upgrade()
     assert f"Clients use http://live-reconciler.{NAMESPACE}.svc:80/mcp/<name>" in notes
     assert ("Only public Servers answer" in notes, tokens, generation) == (True, "[]", 1)
+    assert upgrade("--set", "autoscaling.enabled=true")[2] == 1
     notes, tokens, generation = upgrade("--set-json", f'auth.tokens=[{{"sub": "ada", "sha256": "{"a" * 64}"}}]')
     assert ("Only public Servers answer" in notes, "sub: ada" in tokens, generation) == (False, True, 1)

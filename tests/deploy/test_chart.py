@@ -1,6 +1,7 @@
 """What the chart makes of its values, and which it refuses."""
 
 import copy
+import functools
 import json
 import re
 import shutil
@@ -15,11 +16,12 @@ import yaml
 from reconciler.cli import app
 from tests.support.outside import program
 from tests.support.rendering import CHART, DEPLOY, SOURCE, chart, containers, helm, overlay, pod_spec, the
-from tests.support.repo import PROJECT
+from tests.support.repo import PROJECT, write
 
 DEFAULTS = yaml.safe_load((CHART / "values.yaml").read_text())
 SCHEMA = json.loads((CHART / "values.schema.json").read_text())
 KEY = {"name": "git", "key": "token"}
+OF_A_SUBCHART = {("global",), ("enabled",)}
 PUBLIC = {"publicUrl": "https://mcp.example.com"}
 
 
@@ -38,7 +40,7 @@ def test_the_schema_has_each_value_and_no_other():
             inner = schema["properties"][name]
             yield from paths(value, inner, (*path, name)) if "properties" in inner else [(*path, name)]
 
-    assert set(paths(DEFAULTS, SCHEMA)) == set(values_in(SCHEMA)) - {("global",)}
+    assert set(paths(DEFAULTS, SCHEMA)) == set(values_in(SCHEMA)) - OF_A_SUBCHART
     assert helm({"source": {"url": SOURCE}, "replicaCount": 3}).stderr.count("replicaCount") == 1
 
 
@@ -61,7 +63,38 @@ def test_no_value_is_accepted_and_ignored(everything):
         ("auth", "disabled"): {"auth": {"disabled": True}},
     }
     assert [path for path, values in others.items() if chart(**values) == plain] == []
-    assert set(values_in(SCHEMA)) - {*given, *others} == {("global",), ("auth", "upstream"), ("ingress", "controller")}
+    assert set(values_in(SCHEMA)) - {*given, *others} == {
+        *OF_A_SUBCHART,
+        ("auth", "upstream"),
+        ("ingress", "controller"),
+    }
+
+
+def test_a_value_that_is_left_blank_is_its_default_or_is_refused_by_name():
+    """Helm takes a null for a deletion. A policy with no `from` at all would admit everyone."""
+    base = {"source": {"url": SOURCE}, "networkPolicy": {"enabled": True}, **PUBLIC}
+    for more in ({}, {"networkPolicy": {}, "ingress": {"enabled": True}}):
+        usual = helm(base | more).stdout
+        paths = {path[:length] for path in values_in(SCHEMA) for length in (1, len(path))} - OF_A_SUBCHART
+        for *parents, name in sorted(path for path in paths if not more or path[0] == "ingress"):
+            if (*parents, name) in [("publicUrl",), ("resources",), ("podSecurityContext",)]:
+                continue
+            values = copy.deepcopy(base | more)
+            functools.reduce(lambda inner, key: inner.setdefault(key, {}), parents, values)[name] = None
+            result = helm(values)
+            is_named = f"missing property '{name}'" in result.stderr or f"{name} is needed" in result.stderr
+            assert result.stdout == usual or is_named, (*parents, name, result.stderr)
+
+
+def test_two_aliases_in_a_parent_chart_share_no_name(tmp_path):
+    uses = [{"name": "mcp-reconciler", "version": "*", "alias": each, "condition": f"{each}.enabled"} for each in "abc"]
+    values = {each: {"enabled": each != "c", "source": {"url": SOURCE}} for each in "abc"}
+    parent = {"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": uses}
+    shutil.copytree(CHART, write(tmp_path, {"Chart.yaml": parent, "values.yaml": values}) / "charts" / "mcp-reconciler")
+    rendered = subprocess.check_output([program("helm"), "template", "p", tmp_path])
+    services = [each for each in yaml.safe_load_all(rendered) if each["kind"] == "Service"]
+    assert [each["metadata"]["name"] for each in services] == ["p-a", "p-b"]
+    assert services[0]["spec"]["selector"] != services[1]["spec"]["selector"]
 
 
 def test_each_argument_and_variable_is_an_option_of_serve(everything):
@@ -96,7 +129,16 @@ def test_each_argument_and_variable_is_an_option_of_serve(everything):
         ({"ingress": {"enabled": True, "controller": "other"}, **PUBLIC}, "set ingress.stickyBy to none"),
         ({"metrics": {"serviceMonitor": {"enabled": True}}}, "needs metrics.enabled"),
         ({"metrics": {"enabled": True}, "networkPolicy": {"enabled": True}}, "nothing could scrape"),
-        ({"networkPolicy": {"enabled": True, "from": []}}, "/networkPolicy/from"),  # That would admit everyone.
+        ({"networkPolicy": {"enabled": True}, "ingress": {"enabled": True}, **PUBLIC}, "name the ingress controller"),
+        ({"source": {"url": "https://hunter2@git.example.com/r.git"}}, "if that is the token"),
+        ({"source": {"url": "git.example.com/r.git"}}, "should be an https"),
+        ({"source": {"url": SOURCE, "interval": "0s"}}, "/source/interval"),
+        ({"auth": {"issuer": "http://keycloak.auth.svc"}, **PUBLIC}, "needs https"),
+        ({"allowedHosts": ["*"]}, "/allowedHosts/0"),
+        ({"image": {"repository": "acme/reconciler:1"}}, "has a tag"),
+        ({"service": {"type": "LoadBalancer"}}, "any other gets 421"),
+        ({"ingress": {"enabled": True}, "publicUrl": "http://192.0.2.1"}, "not an address"),
+        ({"enabled": False}, "set replicas to 0"),
     ],
 )
 def test_a_mistake_is_refused_by_name(values, message):

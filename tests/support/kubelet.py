@@ -94,7 +94,7 @@ class Pod(contextlib.ExitStack):
         path = self._folder / volume["name"]
         if "emptyDir" in volume:
             return empty_dir(path)
-        sources = volume["projected"]["sources"] if "projected" in volume else [volume]
+        sources = volume["projected"]["sources"] or [] if "projected" in volume else [volume]
         files = {name: data for source in sources for name, data in self._files(source).items()}
         (path / "..now").mkdir(parents=True)
         write(path / "..now", files)

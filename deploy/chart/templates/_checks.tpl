@@ -4,13 +4,19 @@
 {{- $auth := .Values.auth -}}
 {{- $ingress := .Values.ingress -}}
 {{- $metrics := .Values.metrics -}}
-{{- $isHttp := regexMatch "^https?://" $source.url -}}
-{{- $isSsh := regexMatch "^(ssh://|[^/:]+:([^/]|/[^/]))" $source.url -}}
+{{- $url := $source.url | default "" -}}
+{{- $isHttp := regexMatch "^https?://" $url -}}
+{{- $isSsh := regexMatch "^(ssh://|[^/:]+:([^/]|/[^/]))" $url -}}
 {{- $hasTokens := or $auth.tokens $auth.tokensFrom -}}
 {{- $policy := .Values.networkPolicy -}}
+{{- $host := (urlParse (.Values.publicUrl | default "")).hostname -}}
 {{- range list
-  (list (not $source.url) "source.url is needed: the git repository that holds the manifests")
-  (list (regexMatch "^[a-z]+://[^/@]*:[^/]*@" $source.url) "source.url has a password, which would show in the pod's spec; put it in a Secret, and name that in source.tokenFrom")
+  (list (eq (toString .Values.enabled) "false") "enabled is for a parent chart's condition; to run no pod, set replicas to 0")
+  (list (not (regexMatch "^[a-z]" .Release.Name)) "the release's name must start with a letter, since a Service is named after it")
+  (list (not $url) "source.url is needed: the git repository that holds the manifests")
+  (list (regexMatch "^[a-z]+://[^/@]*:[^/]*@" $url) "source.url has a password, which would show in the pod's spec; put it in a Secret, and name that in source.tokenFrom")
+  (list (and (regexMatch "^https?://[^/]*@" $url) (not $source.tokenFrom)) "source.url has a user, and source.tokenFrom no token for it; if that is the token, put it in a Secret")
+  (list (not (or $isHttp $isSsh (regexMatch "^(file://)?/" $url))) "source.url should be an https, http or ssh URL, user@host:path, or the path of one of extraVolumeMounts")
   (list (and $source.tokenFrom (not $isHttp)) "source.tokenFrom has no use unless source.url is https or http")
   (list (and (or $source.sshKeyFrom $source.knownHosts) (not $isSsh)) "source.sshKeyFrom and source.knownHosts have no use unless source.url is ssh")
   (list (and $isSsh (not (and $source.sshKeyFrom $source.knownHosts))) "an ssh source.url needs source.sshKeyFrom and source.knownHosts")
@@ -18,15 +24,20 @@
   (list (and $auth.tokens $auth.tokensFrom) "give auth.tokens or auth.tokensFrom, not both")
   (list (and $auth.audiences (not $auth.issuer)) "auth.audiences needs auth.issuer")
   (list (and $auth.issuer (not .Values.publicUrl)) "auth.issuer needs publicUrl, which is what tokens are issued for")
+  (list (regexMatch "^http://" ($auth.issuer | default "")) "auth.issuer needs https: its keys decide who may call")
   (list (and $auth.upstream (or $hasTokens $auth.issuer)) "auth.upstream alone judges tokens; give no other way")
   (list (and $auth.upstream (not .Values.server)) "auth.upstream needs server")
+  (list (regexMatch "(@|:[^/]*$)" .Values.image.repository) "image.repository has a tag or a digest; give that in image.tag or image.digest")
   (list (and .Values.image.tag .Values.image.digest) "give image.tag or image.digest, not both")
   (list (and .Values.autoscaling.enabled (gt (int .Values.autoscaling.minReplicas) (int .Values.autoscaling.maxReplicas))) "autoscaling.minReplicas is above autoscaling.maxReplicas")
   (list (and $ingress.enabled (not .Values.publicUrl)) "ingress.enabled needs publicUrl, which gives its host and path")
-  (list (and $ingress.enabled $ingress.tlsSecretName (not (hasPrefix "https://" .Values.publicUrl))) "ingress.tlsSecretName needs an https publicUrl")
+  (list (and $ingress.enabled (regexMatch "^[0-9.]+$|:" $host)) "an Ingress needs a host name in publicUrl, and not an address")
+  (list (and (ne .Values.service.type "ClusterIP") (not (or $host .Values.allowedHosts))) "with this service.type, name the host that clients use in publicUrl or allowedHosts; any other gets 421")
+  (list (and $ingress.enabled $ingress.tlsSecretName (not (hasPrefix "https://" (toString .Values.publicUrl)))) "ingress.tlsSecretName needs an https publicUrl")
   (list (and $ingress.enabled (eq $ingress.controller "other") (ne $ingress.stickyBy "none")) "the chart cannot make another controller sticky; do that in ingress.annotations or service.annotations, and set ingress.stickyBy to none")
   (list (and $metrics.serviceMonitor.enabled (not $metrics.enabled)) "metrics.serviceMonitor.enabled needs metrics.enabled")
   (list (and $metrics.alerts.enabled (not $metrics.serviceMonitor.enabled)) "metrics.alerts.enabled needs metrics.serviceMonitor.enabled, whose labels its rules select")
+  (list (and $policy.enabled $ingress.enabled (not $policy.from)) "networkPolicy.from is empty, which admits only this namespace; name the ingress controller in it")
   (list (and $policy.enabled $metrics.enabled (not $policy.metricsFrom)) "networkPolicy.metricsFrom is empty, so nothing could scrape the metrics")
   (list (and $policy.enabled $policy.metricsFrom (not $metrics.enabled)) "networkPolicy.metricsFrom needs metrics.enabled")
 -}}

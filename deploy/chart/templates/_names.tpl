@@ -1,6 +1,7 @@
-{{/* Short enough to take a suffix. */}}
+{{/* Short enough to take a suffix. As a subchart with an alias, it is named by that. */}}
 {{- define "reconciler.name" -}}
-{{- $name := contains "reconciler" .Release.Name | ternary .Release.Name (print .Release.Name "-reconciler") -}}
+{{- $own := eq .Chart.Name "mcp-reconciler" | ternary "reconciler" .Chart.Name | lower | replace "_" "-" -}}
+{{- $name := and (eq $own "reconciler") (contains $own .Release.Name) | ternary .Release.Name (print .Release.Name "-" $own) -}}
 {{- $name | replace "." "-" | trunc 55 | trimSuffix "-" -}}
 {{- end -}}
 

@@ -34,7 +34,7 @@ allowed-signers: {{ quote . }}
 {{- range keys $files | sortAlpha -}}
 {{- $env = append $env (dict "name" (print "RECONCILER_" (upper . | replace "-" "_")) "value" (print "/run/reconciler/files/" .)) -}}
 {{- end -}}
-{{- concat $env .Values.extraEnv | toYaml -}}
+{{- concat $env (.Values.extraEnv | default list) | toYaml -}}
 {{- end -}}
 
 {{- define "reconciler.args" -}}
@@ -49,7 +49,7 @@ allowed-signers: {{ quote . }}
 {{- range $option, $given := dict
   "admin-host" (ternary "0.0.0.0" "" $values.metrics.enabled)
   "allow-exec" $values.allowExec
-  "allowed-host" (concat $hosts $values.allowedHosts)
+  "allowed-host" (concat $hosts ($values.allowedHosts | default list))
   "allowed-origin" $values.allowedOrigins
   "auth-audience" $values.auth.audiences
   "auth-issuer" $values.auth.issuer

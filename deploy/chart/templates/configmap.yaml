@@ -1,6 +1,12 @@
-# The pods read these again as they change, so a new token restarts nothing.
+{{- /*
+The pods read these again as they change, so a new token restarts nothing. Each file has a ConfigMap of its own:
+an old pod would lose a key that an upgrade takes out, but it keeps the files of a ConfigMap that is gone.
+*/ -}}
+{{- range $option, $text := include "reconciler.ownFiles" . | fromYaml }}
+---
 apiVersion: v1
 kind: ConfigMap
-{{ include "reconciler.metadata" (dict "root" .) }}
+{{ include "reconciler.metadata" (dict "root" $ "suffix" (print "-" $option)) }}
 data:
-  {{- include "reconciler.ownFiles" . | fromYaml | toYaml | nindent 2 }}
+  {{- dict $option $text | toYaml | nindent 2 }}
+{{- end }}

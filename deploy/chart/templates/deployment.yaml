@@ -6,6 +6,11 @@ kind: Deployment
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
+  {{- else }}
+  {{- /* As it is. Taking the field out of a running release would leave one pod. */}}
+  {{- with lookup "apps/v1" "Deployment" .Release.Namespace (include "reconciler.name" .) }}
+  replicas: {{ .spec.replicas }}
+  {{- end }}
   {{- end }}
   # A pod goes only once its successor serves. If git is down, the update waits, and the old pods stay.
   strategy:
@@ -17,7 +22,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "reconciler.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge (include "reconciler.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -101,7 +106,9 @@ spec:
         - name: files
           projected:
             sources:
-              - configMap: {name: {{ include "reconciler.name" . }}}
+              {{- range $option, $_ := include "reconciler.ownFiles" . | fromYaml }}
+              - configMap: {name: {{ include "reconciler.name" $ }}-{{ $option }}}
+              {{- end }}
               {{- range $option, $from := include "reconciler.secretFiles" . | fromYaml }}
               - secret: {name: {{ quote $from.name }}, items: [{key: {{ quote $from.key }}, path: {{ $option }}}]}
               {{- end }}

@@ -13,17 +13,17 @@
 {{- $ours := include (print "reconciler.ingress." .controller) . | fromYaml -}}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
-{{ include "reconciler.metadata" (dict "root" $ "annotations" (mergeOverwrite $ours .annotations)) }}
+{{ include "reconciler.metadata" (dict "root" $ "annotations" (mergeOverwrite $ours (.annotations | default dict))) }}
 spec:
   {{- with .className | default (ne .controller "other" | ternary .controller "") }}
   ingressClassName: {{ quote . }}
   {{- end }}
   {{- with .tlsSecretName }}
   tls:
-    - {hosts: [{{ quote $url.hostname }}], secretName: {{ quote . }}}
+    - {hosts: [{{ lower $url.hostname | quote }}], secretName: {{ quote . }}}
   {{- end }}
   rules:
-    - host: {{ quote $url.hostname }}
+    - host: {{ lower $url.hostname | quote }}
       http:
         paths:
           {{- range $paths }}

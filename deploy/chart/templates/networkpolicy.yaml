@@ -10,7 +10,7 @@ spec:
   policyTypes: [Ingress{{ if .egress }}, Egress{{ end }}]
   ingress:
     - ports: [{port: http}]
-      from: {{ toJson .from }}
+      from: {{ .from | default (list (dict "podSelector" dict)) | toJson }}
     {{- with .metricsFrom }}
     - ports: [{port: admin}]
       from: {{ toJson . }}

@@ -10,4 +10,6 @@ tools:
   - name: forecast
     upstream: app
     annotations: {readOnlyHint: true}
+    examples:
+      - {arguments: {city: Oslo}, result: {city: Oslo, sky: Snow}}
     ui: {entry: forecast.html, runtime: true, prefersBorder: true}

@@ -4,6 +4,7 @@ from typing import Annotated
 from reconciler.cli import options, serving
 from reconciler.cli.options import option
 from reconciler.model.errors import UserError
+from reconciler.model.options import variable_of
 
 
 def dev(
@@ -47,13 +48,13 @@ def dev(
     if not is_loopback(host):
         raise UserError(f"dev listens only on loopback, and --host is {host}; use serve")
     logs.configure()
-    given = Options(**serving.shared(locals()), allow_exec=allow_exec, admin_host=host, is_dev=True)
+    given = Options(**serving.shared(locals()), admin_host=host, is_dev=True)
     with given.opened() as (opened, memory):
         service = given.service(opened, memory)
 
         def on_listening(url: str, admin_url: str) -> None:
             serving.announce(opened.name, url, admin_url, is_closed=service.access.is_outside and not no_auth)
-            for name in (f"RECONCILER_{name.upper()}" for name in serving.AUTHENTICATION):
+            for name in map(variable_of, serving.AUTHENTICATION):
                 if name in os.environ:
                     serving.say(f"dev checks no token, so {name} has no effect. To try it, use serve.")
             serving.say(f"Preview at {url}/")

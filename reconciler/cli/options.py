@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from reconciler.model.options import variable_of
+
 GIT_TIMEOUT = "60s"
 
 
@@ -15,7 +17,7 @@ class Format(StrEnum):
 
 
 def option(name: str, help: str, *short: str, **more: Any) -> Any:
-    return typer.Option(f"--{name}", *short, help=help, envvar=f"RECONCILER_{name.upper().replace('-', '_')}", **more)
+    return typer.Option(f"--{name}", *short, help=help, envvar=variable_of(name), **more)
 
 
 def file_option(name: str, help: str) -> Any:

@@ -45,7 +45,7 @@ AdminTokenFile = Annotated[Path | None, file_option("admin-token-file", "The tok
 AUTHENTICATION = ("auth_issuer", "auth_audience", "tokens_file", "auth_upstream")
 _SHARED = (
     *("source", "ref", "path", "secrets_dir", "server", "host", "public_url", "no_auth"),
-    *("interval", "git_timeout", "state_dir", "retain_widgets", "allow_empty"),
+    *("interval", "git_timeout", "state_dir", "retain_widgets", "allow_empty", "allow_exec"),
     *("allowed_signers", "webhook_secret_file", "admin_token_file"),
 )
 _SHARED_LISTS = ("var", "allowed_host", "allowed_origin")

@@ -13,6 +13,7 @@ from reconciler.backends.upstream.transports import in_process
 from reconciler.controller.options import Options
 from reconciler.controller.service import Address
 from reconciler.model.errors import UserError
+from reconciler.model.options import variable_of
 from reconciler.server.auth.options import Auth
 from reconciler.server.responses import refusal
 from reconciler.source import Credentials
@@ -69,8 +70,8 @@ class Reconciler:
         # Options are not read from the environment here. Passing over one of these would leave a false trust.
         given = locals()
         for name in _PROTECTIONS:
-            if f"RECONCILER_{name.upper()}" in os.environ and not given[name]:
-                raise ValueError(f"RECONCILER_{name.upper()} is not read by Reconciler; pass {name}=, or unset it")
+            if variable_of(name) in os.environ and not given[name]:
+                raise ValueError(f"{variable_of(name)} is not read by Reconciler; pass {name}=, or unset it")
         try:
             self._options = Options(
                 source=os.fspath(source),

@@ -75,9 +75,10 @@ class Service:
             admin_socket = stack.enter_context(port.bind(admin.host, admin.port, "--admin-port"))
             sandbox_socket = sandbox and stack.enter_context(port.bind(sandbox.host, sandbox.port, "--sandbox-port"))
             number = main_socket.getsockname()[1]
-            origin = self.access.public_origin or (_url(main.host, number) if is_loopback(main.host) else None)
+            bound = _url(main.host, number)
+            origin = self.access.public_origin or (bound if is_loopback(main.host) else None)
             base = (origin or _url(_to_call(main.host), number)) + self.access.prefix
-            on_listening(_url(main.host, number), _url(_to_call(admin.host), admin_socket.getsockname()[1]))
+            on_listening(bound, _url(_to_call(admin.host), admin_socket.getsockname()[1]))
             running = self._running(origin, lambda name: on_server(name, f"{base}/mcp/{name}"))
             controller, live = await stack.enter_async_context(running)
             preview, others = None, [(self._admin_app(controller, admin, stop), admin_socket)]

@@ -23,6 +23,11 @@ def assignments(given: Sequence[str] | None) -> dict[str, str]:
     return {name: value for name, _, value in pairs}
 
 
+def variable_of(option: str) -> str:
+    """By its name as a flag or as a keyword."""
+    return f"RECONCILER_{option.upper().replace('-', '_')}"
+
+
 def environment(prefix: str) -> dict[str, str]:
     return {name.removeprefix(prefix): value for name, value in os.environ.items() if name.startswith(prefix)}
 

@@ -9,14 +9,14 @@ from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 
 from reconciler.cli.operate.display import show_status
-from reconciler.cli.options import Format, option
+from reconciler.cli.options import Format, file_option, option
 from reconciler.cli.output import show_json
 from reconciler.model.errors import UserError
 from reconciler.model.options import token_in
 from reconciler.model.values import Json
 
 Url = Annotated[str, option("admin-url", "The admin port of a running serve.", metavar="URL")]
-TokenFile = Annotated[Path | None, option("admin-token-file", "Holds the admin port's token.", metavar="FILE")]
+TokenFile = Annotated[Path | None, file_option("admin-token-file", "Holds the admin port's token.")]
 DEFAULT_URL = "http://127.0.0.1:8809"
 
 _STATUS_SECONDS = 10

@@ -67,7 +67,6 @@ def serve(
     logs.configure()
     given = Options(
         **serving.shared(locals()),
-        allow_exec=allow_exec,
         auth=Auth() if stdio else Auth(auth_issuer, auth_audience or (), tokens_file, auth_upstream),
         admin_host=admin_host,
         stdio=stdio,

@@ -1,6 +1,5 @@
 """As an OAuth resource server, with a real issuer."""
 
-import socket
 import time
 
 import httpx2
@@ -11,6 +10,7 @@ from reconciler.server.auth import issuer as keys
 from reconciler.server.auth.verdicts import BadToken, CannotJudge
 from tests.support.clients import bearer, connect, names, over_http, post, stream
 from tests.support.identity import Issuer, logging_in
+from tests.support.ports import free_port
 from tests.support.repo import server, tool, write
 from tests.support.serving import run
 
@@ -103,8 +103,7 @@ def test_metadata_under_a_path_prefix(root, serve, issuer, prefix):
 
 
 def test_an_issuer_that_is_down_opens_nothing_and_its_new_keys_are_found(root, serve, issuer):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     serving = serve(root, "--auth-issuer", f"http://127.0.0.1:{port}")
     url = serving.url("other")
     assert [status(serving, token) for token in (issuer.token(url, iss=f"http://127.0.0.1:{port}"), None)] == [503, 401]

@@ -3,13 +3,13 @@
 import asyncio
 import re
 import signal
-import socket
 import sys
 
 import httpx2
 import pytest
 
 from tests.support.clients import PROMPTS, TOOLS, connect, listening, names, post
+from tests.support.ports import free_port
 from tests.support.processes import ended
 from tests.support.repo import tool, write
 from tests.support.serving import run
@@ -27,8 +27,7 @@ def fenced(root):
 
 @EITHER
 async def test_an_upstream_that_starts_late_and_restarts(repo, upstream, serve, only):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        behind = upstream("shop", only, port=free.getsockname()[1])
+    behind = upstream("shop", only, port=free_port())
     repo.commit(root := sidecar(behind, tool("own"), {"name": "about", "upstream": "u"}, expose=["die", "echo"]))
     serving = serve(repo.path, "--ref", "HEAD")
     async with listening(serving.url(), "legacy") as (client, heard):

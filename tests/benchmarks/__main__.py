@@ -14,7 +14,8 @@ from pathlib import Path
 import uvloop
 
 from tests.benchmarks import peers, scale
-from tests.benchmarks.contenders import free_port, process
+from tests.benchmarks.contenders import process
+from tests.support.ports import free_port
 from tests.support.repo import PROJECT
 
 PARTS = ("peers", "sizes", "others")

@@ -3,13 +3,13 @@
 import asyncio
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 from tests.benchmarks.wire import Wire
+from tests.support.ports import free_port
 from tests.support.repo import Repo, server, write
 from tests.support.serving import COMMAND
 
@@ -46,11 +46,6 @@ PATIENCE = 180
 def names_in(tools, per_file):
     """For each file, its tools."""
     return [[f"tool_{n}" for n in range(start, min(start + per_file, tools))] for start in range(0, tools, per_file)]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as held:
-        return held.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """A real API server takes what we ship, in a namespace that enforces the restricted Pod Security level."""
 
-import copy
 import json
 
 import pytest
@@ -70,7 +69,7 @@ def test_a_restricted_namespace_accepts_it(cluster, shipped):
 
 
 def test_that_namespace_refuses_less(cluster):
-    lax = copy.deepcopy(chart())
+    lax = chart()
     del containers(pod_spec(lax))["reconciler"]["securityContext"]["capabilities"]
     assert 'pods "pod" is forbidden: violates PodSecurity "restricted' in dry_run(cluster, lax).stderr
 

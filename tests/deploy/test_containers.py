@@ -1,7 +1,6 @@
 """The shipped containers, run with their own arguments, variables, volumes and user, on the Dockerfile's install."""
 
 import contextlib
-import hashlib
 import json
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ import pytest
 
 from tests.support import gitea
 from tests.support.clients import answer, bearer, post
+from tests.support.identity import token_entry
 from tests.support.image import Container, Image
 from tests.support.kubelet import POD_IP, Pod, empty_dir, own_network, secret
 from tests.support.outside import program
@@ -22,7 +22,7 @@ from tests.support.repo import server, tool, write
 pytestmark = pytest.mark.timeout(900)
 
 PROBES = ("startupProbe", "readinessProbe", "livenessProbe")
-ADA = {"sub": "ada", "sha256": hashlib.sha256(b"token-of-ada").hexdigest()}
+ADA = token_entry("ada")
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,8 @@ def test_the_chart_with_only_a_source_is_ready_and_closed(pod, git, repo):
     assert post(ours.said("Serving open at")["line"].split()[-1]).status_code == 200
     with pytest.raises(httpx2.ConnectError):
         httpx2.get(f"http://{POD_IP}:8809/metrics")
-    assert (status_in(ours)["state"], status_in(ours)["diagnostics"]) == ("synced", [])
+    status = status_in(ours)
+    assert (status["state"], status["diagnostics"]) == ("synced", [])
 
     first = Path(f"/proc/{ours.pid}/status").read_text()
     assert ("Name:\ttini" in first, "Uid:\t65532\t65532" in first, "CapEff:\t" + "0" * 16 in first) == (True,) * 3

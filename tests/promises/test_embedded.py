@@ -18,6 +18,7 @@ from starlette.routing import Mount, Route
 from reconciler import Reconciler
 from tests.support.clients import TOOLS, bearer, connect, listening, names, read, stateless, widget_uri
 from tests.support.identity import tokens_file
+from tests.support.ports import free_port
 from tests.support.repo import PAGE, server, tool, write
 from tests.support.servers import shop, weather
 from tests.support.serving import PATIENCE
@@ -126,8 +127,7 @@ async def test_it_stops_however_soon_after_its_start(tmp_path):
 
 
 async def test_the_admin_port_says_why_a_revision_is_not_served(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     reconciler = Reconciler(write(tmp_path, sidecar({})), upstreams={"other": own_server()}, admin_port=port)
     with pytest.raises(KeyError):  # The program's own exception, and not a group around it.
         async with reconciler.running(), httpx2.AsyncClient() as http:

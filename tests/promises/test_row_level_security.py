@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,6 +12,7 @@ import pytest
 
 from tests.support.clients import connect
 from tests.support.outside import program, unprivileged
+from tests.support.ports import free_port
 from tests.support.repo import PROJECT, write
 from tests.support.serving import PATIENCE, Lines, run
 from tests.support.upstreams import called
@@ -24,8 +24,7 @@ BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)```", (PROJECT / "docs/row-level-secur
 def postgres():
     """Its port. The superuser `owner` has the password `owner`."""
     tools = Path(program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")))).resolve().parent
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     with tempfile.TemporaryDirectory() as home:  # pytest's own folders are closed to other users.
         shutil.chown(home, unprivileged().pw_uid)
         Path(home, "password").write_text("owner")

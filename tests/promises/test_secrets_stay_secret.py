@@ -1,7 +1,6 @@
 """A secret and callers' tokens are planted, each way to fail is driven, and all that comes out is searched."""
 
 import json
-import socket
 import sys
 from base64 import b64encode
 
@@ -9,6 +8,7 @@ import httpx2
 
 from tests.support.clients import answer, bearer, handshake, message, post
 from tests.support.identity import tokens_file
+from tests.support.ports import free_port
 from tests.support.repo import server, tool, write
 from tests.support.serving import PATIENCE, run
 
@@ -71,8 +71,7 @@ def failing_tools(url, closed):
 
 
 def test_no_failure_shows_a_secret_or_a_token(repo, serve, backend, issuer, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        closed = f"http://127.0.0.1:{free.getsockname()[1]}"
+    closed = f"http://127.0.0.1:{free_port()}"
     backend.routes |= {f"/{status}": echo(status) for status in (200, 302, 400, 500)} | {"/drop": lambda _: None}
     tools, upstreams = failing_tools(backend.url, closed)
     others = [tool("scoped", scopes="admin"), tool("limited", rateLimit="1/day")]

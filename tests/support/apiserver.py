@@ -3,10 +3,10 @@
 import contextlib
 import json
 import os
-import socket
 import subprocess
 
 from tests.support.outside import program
+from tests.support.ports import free_ports
 from tests.support.repo import write
 from tests.support.serving import PATIENCE, Lines
 
@@ -39,10 +39,7 @@ class ApiServer:
 @contextlib.contextmanager
 def started(home):
     with contextlib.ExitStack() as stack:
-        free = [socket.create_server(("127.0.0.1", 0)) for _ in range(3)]
-        port, clients, peers = (each.getsockname()[1] for each in free)
-        for each in free:
-            each.close()
+        port, clients, peers = free_ports(3)
         etcd, peer = f"http://127.0.0.1:{clients}", f"http://127.0.0.1:{peers}"
         stack.enter_context(
             _running(

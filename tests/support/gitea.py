@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,6 +11,7 @@ import httpx2
 import pytest
 
 from tests.support.outside import program, unprivileged
+from tests.support.ports import free_ports
 from tests.support.remote import new_key
 from tests.support.serving import PATIENCE, Lines
 
@@ -45,8 +45,7 @@ ENABLED = false
 
 class Gitea:
     def __init__(self, home):
-        with socket.create_server(("127.0.0.1", 0)) as free, socket.create_server(("127.0.0.1", 0)) as other:
-            port, self.ssh_port = free.getsockname()[1], other.getsockname()[1]
+        port, self.ssh_port = free_ports(2)
         self.host_key = new_key(home / "host_key")
         self.url = f"http://127.0.0.1:{port}"
         self.api = f"{self.url}/api/v1"

@@ -79,11 +79,12 @@ def logging_in(url, client_id=None):
     return OAuthClientProvider(url, OAuthClientMetadata(**metadata), storage, open_in_browser, callback)
 
 
+def token_entry(sub, scopes=()):
+    """Its token is `token-of-<sub>`."""
+    return {"sub": sub, "sha256": hashlib.sha256(f"token-of-{sub}".encode()).hexdigest(), "scopes": scopes}
+
+
 def tokens_file(path, **scopes):
-    """The token of each is `token-of-<sub>`."""
-    entries = [
-        {"sub": sub, "sha256": hashlib.sha256(f"token-of-{sub}".encode()).hexdigest(), "scopes": own}
-        for sub, own in scopes.items()
-    ]
+    entries = [token_entry(sub, own) for sub, own in scopes.items()]
     path.with_suffix(".new").write_text(json.dumps(entries))
     return path.with_suffix(".new").replace(path)

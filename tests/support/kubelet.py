@@ -1,4 +1,4 @@
-"""What a kubelet does with a pod's spec, as far as ours ask: volumes, variables, the order of starts, and probes."""
+"""What a kubelet does with a pod's spec, as far as ours ask: volumes, variables, probes and preStop."""
 
 import contextlib
 import ctypes
